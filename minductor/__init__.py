@@ -1,0 +1,33 @@
+"""minductor: TorchInductor, rebuilt small enough to read.
+
+    torch.compile(f, backend=minductor)    # run f on generated kernels
+    minductor.explain(f, x)                # see every stage of that
+
+Start reading at `compile_fx.py`.
+"""
+
+import importlib
+import sys
+import types
+from typing import Any
+
+from .compile_fx import backend
+from .debug.trace import Trace, explain, record
+from .errors import CompileError, OptionError
+from .options import Options
+
+__all__ = ["CompileError", "OptionError", "Options", "Trace", "backend", "explain", "record"]
+
+
+class _CallableModule(types.ModuleType):
+    """Lets the module itself be the backend."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return backend(*args, **kwargs)
+
+    def __reduce__(self) -> Any:
+        # A compiled model refers to its backend, and must stay copyable and picklable.
+        return importlib.import_module, (self.__name__,)
+
+
+sys.modules[__name__].__class__ = _CallableModule

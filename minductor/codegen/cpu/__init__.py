@@ -1,0 +1,45 @@
+"""The Numba target. Inductor's CPU backend is `codegen/cpp.py`.
+
+A plan is made fast by a few rewrites, each from a plan to an equal one, and is then printed as a
+Python function by `emitter`. LLVM vectorises its innermost loops.
+"""
+
+import functools
+import platform
+
+import torch
+
+from ...ir.dtypes import SUPPORTED
+from ...options import Options
+from ...runtime import jit
+from ...scheduler.plan import KernelPlan
+from ..target import KernelCode
+from .cascade import cascade_sums
+from .emitter import emit_kernel
+from .peeling import peel_loops
+from .tiling import share_between_threads, tile_columns, tile_transposes
+
+
+class NumbaTarget:
+    def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
+        convertible = dtype != torch.float16 or _converts_float16()
+        return device.type == "cpu" and dtype in SUPPORTED and convertible
+
+    def workers(self) -> int:
+        return torch.get_num_threads()
+
+    def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
+        return emit_kernel(self.optimise(plan, options), options)
+
+    def optimise(self, plan: KernelPlan, options: Options) -> KernelPlan:
+        plan = cascade_sums(plan, options.block_size)
+        if options.tiling:
+            plan = tile_transposes(tile_columns(plan, self.workers(), options), options)
+        plan = share_between_threads(plan, self.workers(), options.block_size)
+        return peel_loops(plan) if options.loop_peeling else plan
+
+
+@functools.cache
+def _converts_float16() -> bool:
+    """Without an instruction for it, LLVM would call a library that is not linked in."""
+    return "+f16c" in jit.host()[2] or platform.machine() in ("arm64", "aarch64")

@@ -1,0 +1,201 @@
+"""Prints a plan as a Python function for Numba. It makes no decisions."""
+
+import re
+from collections.abc import Sequence
+
+import numpy
+import torch
+from sympy import Expr
+
+from ...ir import ops
+from ...ir.dtypes import HALVES, INTEGERS, dtype_name
+from ...ir.layout import Buffer
+from ...ir.printer import INFIX, BodyPrinter, bracket, indent
+from ...ir.simplify import simplify, unflatten
+from ...ir.symbols import ZERO, FloorDiv, SizeVar, Var, index_text, loop_var, varies
+from ...ir.values import Store, Value
+from ...options import Options
+from ...runtime import faults, intrinsics, vector_math
+from ...scheduler.nests import iterations
+from ...scheduler.plan import KernelPlan, Loop, Step, bodies, range_text
+from ..target import KernelCode
+
+MAX_STACK_BYTES = 1 << 14
+FAULT_NAMES = {faults.BAD_INDEX: "BAD_INDEX", faults.ZERO_DIVISION: "ZERO_DIVISION"}
+
+# Any other op is an operator of Python's, or a runtime function of its own name.
+SPELLINGS = {"neg": "negate"}
+INTEGER_SPELLINGS = {"add": "wrapping_add", "sub": "wrapping_sub", "mul": "wrapping_mul"}
+
+# Where each name that a kernel may use is imported from.
+MODULES = {
+    **{name: vector_math.__name__ for name in ops.SCALAR_OPS if hasattr(vector_math, name)},
+    **{name: intrinsics.__name__ for name in vars(intrinsics) if name.islower()},
+    **dict.fromkeys(("kernel", "pointer"), "minductor.runtime.launcher"),
+    **dict.fromkeys((*FAULT_NAMES.values(), "OUT_OF_MEMORY"), faults.__name__),
+    **dict.fromkeys(("uint16", "float32", "float64", *map(dtype_name, INTEGERS)), "numba"),
+    **dict.fromkeys(("inf", "nan"), "math"),
+}
+
+
+def storage_type(dtype: torch.dtype) -> str:
+    return "uint16" if dtype in HALVES else "uint8" if dtype == torch.bool else dtype_name(dtype)
+
+
+class NumbaPrinter(BodyPrinter):
+    def __init__(self, plan: KernelPlan) -> None:
+        super().__init__()
+        self.variables = {local for local in plan.locals if not local.layout.size}
+        # What the wrapper computes -> the parameter that receives it.
+        sources = [var.name for var in plan.sizes] + [v.detail for v in plan.host_scalars]
+        self.parameters = {
+            s: s if s.isidentifier() else f"scalar{k}" for k, s in enumerate(sources)
+        }
+
+    def steps(self, steps: Sequence[Step]) -> list[str]:
+        lines = []
+        for step in steps:
+            if isinstance(step, Loop):
+                lines += [range_text(step, self.index), *indent(self.steps(step.steps) or ["pass"])]
+            else:
+                lines += self.body(step)
+        return lines
+
+    def before(self, value: Value) -> list[str]:
+        if value.op != "check":
+            return []
+        return [f"faults = flag(faults, {self.texts[value.args[1]]}, {FAULT_NAMES[value.detail]})"]
+
+    def expression(self, value: Value, args: list[str]) -> str:
+        kind = storage_type(value.dtype)
+        match value.op:
+            case "constant":
+                return _constant(value.detail, value.dtype)
+            case "host_scalar":
+                return self.parameters[value.detail] + " != 0" * (value.dtype == torch.bool)
+            case "load" if value.detail in self.variables:
+                return value.detail.name
+            case "load":
+                name, index = value.detail.name, self.index(value.index)
+                element = f"load_if({args[0]}, {name}, {index})" if args else f"{name}[{index}]"
+                return element + " != 0" * (value.dtype == torch.bool)
+            case "to_dtype":
+                return _conversion(args[0], value.args[0].dtype, value.dtype)
+            case "not_":
+                return (
+                    f"not {bracket(args[0])}"
+                    if value.dtype == torch.bool
+                    else f"{kind}(~{bracket(args[0])})"
+                )
+            case op if op in INTEGER_SPELLINGS and value.dtype in INTEGERS:
+                return f"{INTEGER_SPELLINGS[op]}({', '.join(args)})"
+            case op if op in INFIX and value.dtype in INTEGERS and value.dtype != torch.int64:
+                return f"{kind}({super().expression(value, args)})"  # Numba widened it
+            case op if op in SPELLINGS:
+                return f"{SPELLINGS[op]}({', '.join(args)})"
+        return super().expression(value, args)
+
+    def store(self, store: Store) -> str:
+        target, value = self.element(store.buffer, store.index), self.texts[store.value]
+        if store.mode is None:
+            return f"{target} = {value}"
+        how, dtype = store.mode, store.buffer.dtype
+        if dtype in HALVES:
+            old, new = (_conversion(text, dtype, torch.float32) for text in (target, value))
+            return f"{target} = {_conversion(f'reduce_{how}({old}, {new})', torch.float32, dtype)}"
+        old = target
+        if dtype == torch.bool:
+            how = {"sum": "max", "prod": "min"}.get(how, how)  # type: ignore[assignment]
+            old += " != 0" * (store.buffer not in self.variables)
+        return f"{target} = reduce_{how}({old}, {value})"
+
+    def element(self, buffer: Buffer, index: Expr) -> str:
+        return buffer.name if buffer in self.variables else f"{buffer.name}[{self.index(index)}]"
+
+    def variable(self, var: Var) -> str:
+        return self.parameters[var.name] if isinstance(var, SizeVar) else super().variable(var)
+
+
+def _constant(number: float, dtype: torch.dtype) -> str:
+    if dtype == torch.float32:
+        return f"float32({numpy.float32(number)!s})"
+    return (
+        repr(number) if dtype in (torch.bool, torch.float64) else f"{dtype_name(dtype)}({number})"
+    )
+
+
+def _conversion(text: str, source: torch.dtype, dtype: torch.dtype) -> str:
+    if source in HALVES:
+        return f"from_{dtype_name(source)}({text})"
+    if dtype in HALVES:
+        return f"to_{dtype_name(dtype)}({text})"
+    if source.is_floating_point and not dtype.is_floating_point:
+        return f"float_to_int({text}, {dtype_name(dtype)})"
+    return f"{dtype_name(dtype)}({text})"
+
+
+def emit_kernel(plan: KernelPlan, options: Options) -> KernelCode:
+    printer = NumbaPrinter(plan)
+    parameters = ["start: int64", "stop: int64"]
+    parameters += [f"{b.name}: pointer({storage_type(b.dtype)})" for b in plan.buffers]
+    parameters += [f"{printer.parameters[var.name]}: int64" for var in plan.sizes]
+    parameters += [f"{printer.parameters[v.detail]}: float64" for v in plan.host_scalars]
+    prologue, epilogue = _scratch_space(plan, printer)
+    may_raise = any(v.op == "check" for body in bodies(plan.steps) for v in body.values)
+    lines = [*prologue, *["faults = int32(0)"] * may_raise, *_outer_loop(plan, printer), *epilogue]
+    lines.append("return faults" if may_raise else "return 0")
+    header = f"def {plan.name}({', '.join(parameters)}):"
+    if len(header) > 100:
+        header = "\n".join([f"def {plan.name}(", *indent(f"{p}," for p in parameters), "):"])
+    source = "\n".join(["@kernel", header, *indent(lines)])
+
+    steps = simplify(iterations(plan.outer))
+    arguments = [*(b.name for b in plan.buffers), *printer.parameters, f"steps={index_text(steps)}"]
+    threads = simplify(FloorDiv(steps * _work(plan.steps), options.thread_work))
+    if steps != 1 and threads not in (0, 1):
+        arguments.append(f"max_threads={index_text(threads)}")
+    used = set(re.findall(r"\w+", source)) & MODULES.keys()
+    imports = tuple(f"from {MODULES[name]} import {name}" for name in used)
+    return KernelCode(source, f"{plan.name}({', '.join(arguments)})", imports)
+
+
+def _outer_loop(plan: KernelPlan, printer: NumbaPrinter) -> list[str]:
+    """Threads share out one flat range of steps, from which the outer variables are recovered."""
+    lines = printer.steps(plan.steps) or ["pass"]
+    if len(plan.outer) == 1:
+        return [f"for {plan.outer[0].name} in range(start, stop):", *indent(lines)]
+    if not plan.outer:
+        return lines
+    sizes = [var.size for var in plan.outer]
+    index = unflatten(loop_var("step", iterations(plan.outer)), sizes)
+    recover = [f"{v.name} = {printer.index(i)}" for v, i in zip(plan.outer, index, strict=True)]
+    return ["for step in range(start, stop):", *indent(recover + lines)]
+
+
+def _scratch_space(plan: KernelPlan, printer: NumbaPrinter) -> tuple[list[str], list[str]]:
+    """Statements that make and free the local arrays, once for all of a thread's steps."""
+    prologue, heap = [], []
+    for local in plan.locals:
+        if local.layout.size:
+            length = local.layout.numel
+            is_small = length.is_Integer and local.bytes_hint <= MAX_STACK_BYTES // len(plan.locals)
+            heap += [local.name] * (not is_small)
+            arguments = f"{storage_type(local.dtype)}, {printer.index(length)}"
+            prologue.append(f"{local.name} = {'scratch' if is_small else 'allocate'}({arguments})")
+    epilogue = [f"release({name})" for name in heap]
+    if heap:
+        failed = " | ".join(f"is_null({name})" for name in heap)
+        prologue += [f"if {failed}:", *indent([*epilogue, "return OUT_OF_MEMORY"])]
+    return prologue, epilogue
+
+
+def _work(steps: Sequence[Step]) -> Expr:
+    """About how many instructions `steps` take, counting each as if it handled one element."""
+    total = ZERO
+    for step in steps:
+        if isinstance(step, Loop):
+            count = step.stop - step.start
+            total += (step.var.size if varies(count) else count) * _work(step.steps)
+        else:
+            total += sum(map(ops.cost, step.values)) + len(step.stores)
+    return total

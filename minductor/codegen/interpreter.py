@@ -1,0 +1,86 @@
+"""A target that generates no code: it runs each kernel plan with NumPy.
+
+It is slow and easy to trust, so a wrong answer that it does not share is a fault of another
+target. It also checks every address. Inductor has no counterpart.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..ir.dtypes import HALVES, SUPPORTED
+from ..ir.evaluate import Iterations, numpy_dtype
+from ..ir.symbols import LoopVar
+from ..options import Options
+from ..runtime.faults import raise_fault
+from ..scheduler.plan import KernelPlan, Loop, Step
+from .target import KernelCode
+
+
+class InterpreterTarget:
+    def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
+        return device.type == "cpu" and dtype in SUPPORTED
+
+    def workers(self) -> int:
+        return torch.get_num_threads()  # so that it sees the plans which the CPU target would
+
+    def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
+        scalars = [var.name for var in plan.sizes] + [value.detail for value in plan.host_scalars]
+
+        def run(*arguments: Any) -> None:
+            count = len(plan.buffers)
+            interpret(plan, arguments[:count], dict(zip(scalars, arguments[count:], strict=True)))
+
+        arguments = ", ".join([buffer.name for buffer in plan.buffers] + scalars)
+        source = "\n".join(f"# {line}" for line in repr(plan).splitlines())
+        return KernelCode(source, f"{plan.name}({arguments})", objects={plan.name: run})
+
+
+def interpret(plan: KernelPlan, tensors: Sequence[torch.Tensor], scalars: dict[str, Any]) -> None:
+    memory = dict(zip(plan.buffers, map(_flat_array, tensors), strict=True))
+    state = Iterations(memory, {}, scalars, active=np.array(True))
+    for var in plan.outer:
+        state = _enter(state, var)
+    # Outer iterations all run at once, so each needs its own copy of the locals.
+    rows = np.arange(state.active.size).reshape(state.active.shape)
+    for local in plan.locals:
+        length = int(state.index(local.layout.numel))
+        memory[local] = np.zeros(rows.size * length, numpy_dtype(local.dtype))
+        state = replace(state, offsets={**state.offsets, local: rows * length})
+    if faults := _run(plan.steps, state):
+        raise_fault(faults, plan.name)
+
+
+def _run(steps: Sequence[Step], state: Iterations) -> int:
+    faults = 0
+    for step in steps:
+        if isinstance(step, Loop):
+            faults |= _run(step.steps, _enter(state, step.var))
+        elif state.active.size:
+            faults |= state.run(step)
+    return faults
+
+
+def _enter(state: Iterations, var: LoopVar) -> Iterations:
+    """Add a last axis to every array, along which `var` counts."""
+    count = int(state.index(var.size))
+    scalars = {
+        name: np.asarray(x)[..., None] if np.ndim(x) else x for name, x in state.scalars.items()
+    }
+    return Iterations(
+        state.memory,
+        {local: offset[..., None] for local, offset in state.offsets.items()},
+        {**scalars, var.name: np.arange(count)},
+        np.ones((*state.active.shape, count), bool),
+    )
+
+
+def _flat_array(tensor: torch.Tensor) -> Any:
+    """The memory that `tensor` spans, shared with it."""
+    pairs = zip(tensor.shape, tensor.stride(), strict=True)
+    extent = 1 + sum((size - 1) * stride for size, stride in pairs) if tensor.numel() else 0
+    flat = tensor.detach().as_strided([extent], [1])
+    return (flat.view(torch.int16) if tensor.dtype in HALVES else flat).numpy()

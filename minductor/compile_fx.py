@@ -1,0 +1,77 @@
+"""The whole pipeline. Inductor's is also called `compile_fx.py`."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import fx
+
+from .codegen.cpu import NumbaTarget
+from .codegen.interpreter import InterpreterTarget
+from .codegen.target import Target
+from .codegen.wrapper import generate
+from .errors import blame
+from .frontend.capture import capture, trace_undecomposed
+from .frontend.graphs import FxGraph
+from .frontend.passes import run_passes
+from .lowering.graph import lower
+from .options import Options, parse_options
+from .records import Decision, GraphKind, GraphTrace, recorders
+from .scheduler.schedule import schedule
+
+log = logging.getLogger("minductor")
+
+TARGETS: dict[str, Target] = {
+    "auto": NumbaTarget(),
+    "numba": NumbaTarget(),
+    "interpreter": InterpreterTarget(),
+}
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | Options | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """Compile one graph that Dynamo has captured. `torch.compile` calls this."""
+    settings = parse_options(options, mode)
+    listeners = recorders.get()  # a backward graph compiles later, but reports to the same ones
+    front = {"captured": FxGraph.of(module)} if listeners else {}
+    if listeners:
+        front["aten"] = trace_undecomposed(module, example_inputs)
+
+    def compile_and_report(kind: GraphKind, graph: FxGraph) -> Callable[..., Any]:
+        trace = GraphTrace(kind, dict(front))
+        for graphs in listeners:
+            graphs.append(trace)
+        return compile_graph(graph, settings, trace)
+
+    return capture(module, example_inputs, settings, compile_and_report)
+
+
+def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> Callable[..., Any]:
+    """An ATen graph in, a function out. Every stage on the way is kept in `trace`."""
+    target = TARGETS[options.target] if isinstance(options.target, str) else options.target
+    stages, decisions = trace.stages, trace.decisions
+    stages["decomposed"] = graph
+    with blame("graph passes"):
+        stages["simplified"] = graph = run_passes(graph, options, decisions)
+    with blame("lowering"):
+        stages["ir"] = program = lower(graph, options, target.supports)
+        decisions += program.decisions
+    with blame("scheduling"):
+        stages["schedule"] = plan = schedule(program, target.workers(), decisions)
+    with blame("code generation"):
+        stages["code"] = code = generate(plan, target, trace.kind)
+    trace.kernels, trace.fallbacks = code.kernels, plan.fallbacks
+    decisions += (Decision("fallback", (f.origin.node,), f.reason) for f in trace.fallbacks)
+
+    log.info("compiled %s", trace)
+    for name, stage in stages.items():
+        log.getChild(name).debug("%s", stage)
+    for decision in decisions:
+        log.getChild("decisions").debug("%s", decision)
+    with blame("compiling the kernels"):
+        return code.load()

@@ -1,0 +1,1 @@
+"""Tools for looking inside a compilation. The compiler imports nothing from here."""

@@ -1,0 +1,61 @@
+"""One use of `torch.compile` that neither sees nor disturbs any other.
+
+Dynamo keeps compiled variants on a function's code object. After a few it stops compiling, with
+only a warning, so the ninth `explain` of a function would silently run it in eager.
+"""
+
+import contextlib
+import inspect
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._C._dynamo import eval_frame
+from torch._dynamo.exc import BackendCompilerFailed
+from torch._dynamo.symbolic_convert import InstructionTranslator
+
+from ..errors import CompileError
+from ..options import Options
+
+
+@contextlib.contextmanager
+def compiled_afresh(
+    function: Callable[..., Any], backend: Callable[..., Any], options: Options, dynamic: bool
+) -> Iterator[Callable[..., Any]]:
+    first_compiled_here = []
+
+    def own_backend(*args: Any) -> Any:  # being a new object, it matches no cached variant
+        code = InstructionTranslator.current_tx().output.root_tx.f_code
+        if not eval_frame._debug_get_cache_entry_list(code):
+            first_compiled_here.append(code)
+        return backend(*args, options=options)
+
+    settings: dict[str, Any] = {"backend": own_backend, "dynamic": dynamic}
+    if "isolate_recompiles" in inspect.signature(torch.compile).parameters:  # from torch 2.13
+        settings["isolate_recompiles"] = True
+    unlimited = {"recompile_limit": sys.maxsize, "accumulated_recompile_limit": sys.maxsize}
+    try:
+        with torch._dynamo.config.patch(**unlimited, suppress_errors=False):
+            yield torch.compile(_with_own_code(function), **settings)
+    except BackendCompilerFailed as failure:
+        if isinstance(error := failure.inner_exception, CompileError):
+            raise error from error.__cause__  # without Dynamo's wrapping, which only hides it
+        raise
+    finally:
+        for code in first_compiled_here:
+            eval_frame.reset_code(code)
+
+
+def _with_own_code(function: Any) -> Any:
+    """`function` without any `torch.compile` around it, and if possible with a code of its own."""
+    if isinstance(function, torch._dynamo.OptimizedModule):
+        return function._orig_mod
+    function = torch._dynamo.eval_frame.innermost_fn(function)
+    if not isinstance(function, types.FunctionType):
+        return function
+    code, closure = function.__code__.replace(), function.__closure__
+    twin = types.FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin

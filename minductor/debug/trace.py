@@ -1,0 +1,81 @@
+"""`explain` and `record`: every stage of a compilation, kept for reading.
+
+Inductor writes the same things to files under `TORCH_COMPILE_DEBUG=1`, from `debug.py`.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from ..compile_fx import backend
+from ..errors import CompileError
+from ..options import Options, parse_options
+from ..records import GraphTrace, recording_into
+from .isolation import compiled_afresh
+
+
+@dataclass(repr=False)
+class Trace:
+    """The graphs that were compiled, in order, and what the explained function returned."""
+
+    graphs: list[GraphTrace] = field(default_factory=list)
+    result: Any = None
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self.graphs)) or "nothing was compiled"
+
+
+@contextlib.contextmanager
+def record() -> Iterator[Trace]:
+    """Trace the compilations that begin inside this block, whoever calls `torch.compile`.
+
+    A backward graph is added when it is compiled, even if that is after the block has ended.
+    """
+    trace = Trace()
+    with recording_into(trace.graphs):
+        yield trace
+
+
+def explain(
+    function: Callable[..., Any],
+    /,
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    options: Mapping[str, Any] | Options | None = None,
+    dynamic: bool = False,
+    backward: bool = False,
+) -> Trace:
+    """Compile `function` afresh, call it with `args` and `kwargs`, and return the trace.
+
+    With `backward`, the backward graphs are compiled and run too. No `.grad` is changed.
+    """
+    if not callable(function):
+        raise TypeError(
+            f"explain takes a function or a module first, not {type(function).__name__}"
+        )
+    settings = parse_options(options)
+    with record() as trace, compiled_afresh(function, backend, settings, dynamic) as compiled:
+        trace.result = compiled(*args, **(kwargs or {}))
+        if backward:
+            _run_backward(trace.result)
+    if not trace.graphs:
+        raise CompileError("nothing was compiled: Dynamo found no tensor operations to capture")
+    return trace
+
+
+def _run_backward(result: Any) -> None:
+    outputs = [t for t in tree_leaves(result) if isinstance(t, torch.Tensor) and t.grad_fn]
+    if not outputs:
+        raise ValueError("backward=True needs a result that requires grad")
+    seen, pending = set(), [t.grad_fn for t in outputs]
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += (earlier for earlier, _ in node.next_functions)
+    leaves = [node.variable for node in seen if hasattr(node, "variable")]
+    ones = [torch.ones_like(t) for t in outputs]
+    torch.autograd.grad(outputs, leaves, ones, retain_graph=True, allow_unused=True)

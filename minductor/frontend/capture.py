@@ -1,0 +1,103 @@
+"""Dynamo's graph in; functional ATen graphs for inference, or for forward and backward, out.
+
+AOTAutograd does the work. It removes mutation, differentiates, applies our decompositions as it
+traces, and cuts the joint graph in two. Inductor drives it from `compile_fx.py`.
+"""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from ..options import Options
+from ..records import GraphKind
+from .decompositions import decomposition_table
+from .graphs import FxGraph
+
+GraphCompiler = Callable[[GraphKind, FxGraph], Callable[[list[Any]], Any]]
+
+
+def capture(
+    module: fx.GraphModule, inputs: Sequence[Any], options: Options, compile_graph: GraphCompiler
+) -> Callable[..., Any]:
+    """A replacement for `module` that runs what `compile_graph` makes of each ATen graph.
+
+    A backward graph is compiled later, when its gradients are first asked for.
+    """
+    names = _input_names(module)
+
+    def compiler(kind: GraphKind, aten_module: fx.GraphModule, _: Any) -> Callable[..., Any]:
+        compiled = compile_graph(kind, _named(aten_module, names))
+        # It takes one list and empties it, so that an input can be freed after its last use.
+        compiled._boxed_call = True  # type: ignore[attr-defined]
+        return compiled
+
+    return aot_autograd(
+        inference_compiler=functools.partial(compiler, "inference"),
+        fw_compiler=functools.partial(compiler, "forward"),
+        bw_compiler=functools.partial(compiler, "backward"),
+        decompositions=decomposition_table(options),
+        # Fused kernels recompute cheap values faster than they could load saved ones.
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )(module, inputs)
+
+
+class _Traced(BaseException):
+    """Stops AOTAutograd once it has made a graph."""
+
+
+def trace_undecomposed(module: fx.GraphModule, inputs: Sequence[Any]) -> FxGraph:
+    """The ATen graph before decomposition; in training, forward and backward as one graph.
+
+    AOTAutograd decomposes while it traces, so showing this stage takes a trace of its own.
+    """
+    names, graphs = _input_names(module), []
+
+    def keep(aten_module: fx.GraphModule, *_: Any, **__: Any) -> None:
+        graphs.append(_named(aten_module, names))
+        raise _Traced
+
+    with contextlib.suppress(_Traced), _same_context():
+        backend = aot_autograd(
+            fw_compiler=keep, partition_fn=keep, keep_inference_input_mutations=True
+        )
+        backend(module, inputs)
+    return graphs[0]
+
+
+@contextlib.contextmanager
+def _same_context() -> Any:
+    """Undo what a trace leaves in Dynamo's context, so that the real one starts afresh."""
+    context = torch._guards.TracingContext.get()
+    attributes, guards = dict(vars(context)), list(context.guards_context.aotautograd_guards)
+    try:
+        yield
+    finally:
+        vars(context).update(attributes)
+        context.guards_context.aotautograd_guards[:] = guards
+
+
+def _input_names(module: fx.GraphModule) -> list[str]:
+    """The user's names for the inputs: `fc_weight` for `l_self_modules_fc_parameters_weight_`."""
+    noise = re.compile(r"^[lg]_(self_)?|(?<![^_])(modules|parameters|buffers)_|_$")
+    return [noise.sub("", node.name) for node in module.graph.find_nodes(op="placeholder")]
+
+
+def _named(aten_module: fx.GraphModule, names: Sequence[str]) -> FxGraph:
+    """A copy of the graph whose inputs have the user's names again, rather than `arg0_1`."""
+    graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
+    for node in aten_module.graph.nodes:
+        described = node.meta.get("desc") if node.op == "placeholder" else None
+        if type(described).__name__ == "PlainAOTInput" and described.idx < len(names):  # type: ignore[union-attr]
+            copies[node] = graph.placeholder(names[described.idx] or "input")  # type: ignore[union-attr]
+            copies[node].meta = dict(node.meta)
+        else:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+    return FxGraph(graph, aten_module)

@@ -1,0 +1,190 @@
+"""Which operators are rewritten as simpler ones while AOTAutograd traces, and how.
+
+Each decomposition is a lowering that nobody has to write, and its pieces fuse with their
+neighbours. Most come from PyTorch. Inductor's table is in `decomposition.py`.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch.utils._pytree import tree_leaves
+
+from ..options import Options
+
+aten = torch.ops.aten
+
+Table = dict[Any, Callable[..., Any]]
+
+# Core ATen keeps these whole. We want to see inside them.
+ALSO_DECOMPOSED = """
+    _softmax _log_softmax gelu elu hardtanh leaky_relu native_layer_norm native_group_norm
+    native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update_functional
+    batch_norm_backward linalg_vector_norm dist addmv narrow_copy permute_copy view_copy unbind_copy
+    upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d grid_sampler_2d
+"""
+
+# Core ATen takes these apart, but we do better with them whole.
+KEPT_WHOLE = """
+    _scaled_dot_product_flash_attention_for_cpu baddbmm _euclidean_dist
+    index_add index_copy roll select_scatter floor_divide empty_like
+    isin take max_unpool2d max_unpool3d bernoulli
+"""
+
+OURS: Table = {}
+
+
+def overloads(*operators: Any) -> Iterator[Any]:
+    """`aten.add` stands for `aten.add.Tensor`, `aten.add.Scalar` and the rest."""
+    for operator in operators:
+        if isinstance(operator, torch._ops.OpOverloadPacket):
+            every = (getattr(operator, name) for name in operator.overloads())
+            yield from (op for op in every if not any(a.is_out for a in op._schema.arguments))
+        else:
+            yield operator
+
+
+def decomposition_table(options: Options) -> Table:
+    table = dict(_default_table())
+    for operator, function in options.decompositions.items():
+        for overload in overloads(operator):
+            table.pop(overload, None)
+            if function is not None:
+                table[overload] = function
+    # A user's lowering would never be reached if its operator were decomposed first.
+    whole = set(overloads(*options.lowerings)) - set(overloads(*options.decompositions))
+    if options.fallback_random:
+        whole |= {aten.native_dropout.default}
+    return {operator: function for operator, function in table.items() if operator not in whole}
+
+
+@functools.cache
+def _default_table() -> Table:
+    extra = get_decompositions([getattr(aten, name) for name in ALSO_DECOMPOSED.split()])
+    whole = set(overloads(*(getattr(aten, name) for name in KEPT_WHOLE.split())))
+    table = {**dict(core_aten_decompositions().items()), **extra}
+    table = {operator: function for operator, function in table.items() if operator not in whole}
+    return {operator: _unless_exotic(function) for operator, function in (table | OURS).items()}
+
+
+def _unless_exotic(decomposition: Callable[..., Any]) -> Callable[..., Any]:
+    """Kernels cannot hold complex or sparse tensors, and ATen is better at the whole operator."""
+
+    def decompose(*args: Any, **kwargs: Any) -> Any:
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        if any(t.is_complex() or t.layout != torch.strided for t in tensors):
+            return NotImplemented
+        return decomposition(*args, **kwargs)
+
+    return decompose
+
+
+def decomposes(*operators: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        OURS.update(dict.fromkeys(operators, function))
+        return function
+
+    return register
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+def _count(x: Tensor, dims: Sequence[int] | None) -> int:
+    return math.prod(x.shape[d] for d in dims) if dims and x.ndim else x.numel()
+
+
+@decomposes(aten.mean.default, aten.mean.dim)
+def mean(x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    if dtype is not None and dtype.is_complex:
+        return NotImplemented
+    wide = torch.promote_types(dtype or x.dtype, torch.float32)
+    return (x.to(wide).sum(dim, keepdim) / _count(x, dim)).to(dtype or x.dtype)
+
+
+def _moments(x: Tensor, dim: Any, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
+    """Two passes, because E[x*x] - E[x]**2 cancels. A fused row is still in cache for the second."""
+    wide, count = _widened(x), _count(x, dim)
+    centre = wide.sum(dim, keepdim=True) / count
+    deviation = wide - centre
+    freedom = torch.sym_max(count - (1 if correction is None else correction), 0)
+    variance = (deviation * deviation).sum(dim, keepdim) / freedom
+    return variance, centre if keepdim else centre.view(variance.shape)
+
+
+@decomposes(aten.var_mean.correction)
+def var_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    return tuple(moment.to(x.dtype) for moment in _moments(x, dim, correction, keepdim))
+
+
+@decomposes(aten.std_mean.correction)
+def std_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    variance, centre = _moments(x, dim, correction, keepdim)
+    return variance.sqrt().to(x.dtype), centre.to(x.dtype)
+
+
+decomposes(aten.var.correction)(lambda *args, **kwargs: var_mean(*args, **kwargs)[0])
+decomposes(aten.std.correction)(lambda *args, **kwargs: std_mean(*args, **kwargs)[0])
+
+
+@decomposes(aten.native_dropout.default)
+def dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    if train is False:
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    kept = torch.rand_like(x, dtype=torch.float32) >= p
+    return x * kept * (0.0 if p == 1 else 1 / (1 - p)), kept
+
+
+@decomposes(aten.take.default)
+def take(x: Tensor, index: Tensor) -> Tensor:
+    return x.reshape(-1)[index.reshape(-1)].view(index.shape)
+
+
+@decomposes(aten.scatter_reduce.two)
+def scatter_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    if (include_self and reduce != "mean") or x.dtype == torch.bool or not x.ndim:
+        return NotImplemented
+    if not include_self:  # start each slot that is written from a value that changes nothing
+        if reduce in ("amax", "amin"):
+            x = x.scatter(dim, index, source)
+        else:
+            x = x.scatter(dim, index, int(reduce == "prod"))
+    if reduce != "mean":
+        return x.scatter_reduce(dim, index, source, reduce)
+    counts = torch.full_like(x, include_self).scatter_add(dim, index, torch.ones_like(source))
+    rounding = None if x.is_floating_point() else "floor"
+    return x.scatter_add(dim, index, source).div(counts + (counts == 0), rounding_mode=rounding)
+
+
+@decomposes(aten.index_put.default)
+def masked_assignment(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
+    """`x[mask] = number` needs no count of the mask's elements."""
+    mask = indices[0]
+    if len(indices) > 1 or mask is None or mask.dtype != torch.bool or values.ndim:
+        return NotImplemented
+    if values.dtype != x.dtype or mask.device != x.device:
+        return NotImplemented
+    mask = mask.view(*mask.shape, *[1] * (x.ndim - mask.ndim))
+    return aten.copy(x, torch.where(mask, x + values if accumulate else values, x))
+
+
+def _max_pool_backward(spatial: int, grad: Tensor, x: Tensor, *rest: Any) -> Tensor:
+    """Each gradient goes to the element that won its window. The last argument says which."""
+    planes = torch.zeros_like(x, memory_format=torch.contiguous_format).flatten(-spatial)
+    winners = rest[-1].flatten(-spatial)
+    return planes.scatter_add(-1, winners, grad.flatten(-spatial)).view(x.shape)
+
+
+for _spatial, _operators in (
+    (2, (aten.max_pool2d_with_indices_backward, aten.adaptive_max_pool2d_backward)),
+    (3, (aten.max_pool3d_with_indices_backward, aten.adaptive_max_pool3d_backward)),
+):
+    decomposes(*overloads(*_operators))(functools.partial(_max_pool_backward, _spatial))

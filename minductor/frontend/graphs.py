@@ -1,0 +1,76 @@
+"""An FX graph as a stage of the pipeline: its text, and where each node came from."""
+
+import functools
+import operator
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+
+from ..records import Origin
+
+FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in .*\n(?!\s*File ")(?: +(.*))?', re.MULTILINE)
+
+
+@dataclass(frozen=True, repr=False)
+class FxGraph:
+    """A graph, with the module that holds its constants."""
+
+    graph: fx.Graph
+    module: torch.nn.Module
+
+    @staticmethod
+    def of(module: fx.GraphModule) -> "FxGraph":
+        """A snapshot, which later changes to the module's graph do not reach."""
+        return FxGraph(module.graph, module).copy()
+
+    def copy(self) -> "FxGraph":
+        graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
+        for node in self.graph.nodes:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+        return FxGraph(graph, self.module)
+
+    def attribute(self, node: fx.Node) -> Any:
+        return operator.attrgetter(str(node.target))(self.module)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(node_text, self.graph.nodes))
+
+
+def operator_name(target: Any) -> str:
+    if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket | str):
+        return str(target)
+    return getattr(target, "__name__", type(target).__name__)
+
+
+def origin(node: fx.Node) -> Origin:
+    return Origin(node.name, operator_name(node.target), *_user_line(node.stack_trace or ""))
+
+
+@functools.lru_cache(maxsize=1024)
+def _user_line(stack_trace: str) -> tuple[str, int, str]:
+    """The innermost frame that is not PyTorch's own, if there is one."""
+    frames = FRAME.findall(stack_trace + "\n") or [("", "0", "")]
+    outside = [frame for frame in frames if not frame[0].startswith(tuple(torch.__path__))]
+    file, line, code = (outside or frames)[-1]
+    return file, int(line), code
+
+
+def type_text(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        size = "nested" if value.is_nested else ", ".join(map(str, value.shape))
+        return f": {str(value.dtype).removeprefix('torch.')}[{size}]"
+    return f": {value}" if isinstance(value, torch.SymInt) else ""
+
+
+def node_text(node: fx.Node) -> str:
+    result = node.name + type_text(node.meta.get("val", node.meta.get("example_value")))
+    if node.op in ("placeholder", "get_attr"):
+        return f"{'input' if node.op == 'placeholder' else 'constant'} {result}"
+    if node.op == "output":
+        return f"return {node.args[0]}"
+    arguments = [*map(repr, node.args), *(f"{k}={v!r}" for k, v in node.kwargs.items())]
+    receiver = f"{arguments.pop(0)}." if node.op == "call_method" else ""
+    return f"{result} = {receiver}{operator_name(node.target)}({', '.join(arguments)})"

@@ -1,0 +1,149 @@
+"""Graph in, smaller graph out: constant folding, rewrite rules, CSE and dead-code removal.
+
+A rule looks at one node and may offer an equal one. `simplify` decides whether the swap is safe,
+so that no rule has to think about aliasing. Inductor's passes are in `fx_passes/`.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch._guards import detect_fake_mode
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.utils._pytree import tree_leaves
+
+from ..options import Options
+from ..records import Decision
+from .graphs import FxGraph
+from .rules import RULES
+
+aten = torch.ops.aten
+
+
+def run_passes(stage: FxGraph, options: Options, decisions: list[Decision]) -> FxGraph:
+    stage = stage.copy()
+    for user_pass in options.passes:
+        user_pass(stage.graph)
+        stage.graph.lint()
+        infer_types(stage.graph)
+    if options.graph_passes:
+        simplify(stage.graph, [fold_constants, *RULES, common_subexpressions()], decisions)
+    remove_dead_code(stage.graph)
+    return stage
+
+
+def remove_dead_code(graph: fx.Graph) -> None:
+    for node in reversed(graph.nodes):
+        if not node.users and not node.is_impure():
+            graph.erase_node(node)
+
+
+Rule = Callable[[fx.Node], fx.Node | None]
+
+
+def simplify(graph: fx.Graph, rules: list[Rule], decisions: list[Decision]) -> None:
+    """Offer each node to each rule, in one sweep. Operands come first, so rewrites cascade."""
+    # Where memory is returned or written, it matters which tensor a value is in.
+    impure = [node for node in graph.nodes if node.op == "output" or _mutates(node)]
+    exposed = {base(argument) for node in impure for argument in node.all_input_nodes}
+    mutated = {base(node.all_input_nodes[0]) for node in impure if node.op != "output"}
+    for node in list(graph.nodes):
+        if not _is_pure_aten(node) or not node.users or base(node) in exposed:
+            continue
+        for rule in rules:
+            with graph.inserting_before(node):
+                new = rule(node)
+            if new is None:
+                continue
+            if "val" not in new.meta:  # the rule has just made it
+                new.meta = {**node.meta, "val": _fake_result(new)}
+            if _layout(new) == _layout(node) and base(new) not in mutated:
+                decisions.append(Decision("rewrite", (node.name,), str(rule.__doc__)))
+                node.replace_all_uses_with(new)
+                break
+
+
+def common_subexpressions() -> Rule:
+    seen: dict[str, fx.Node] = {}
+
+    def rule(node: fx.Node) -> fx.Node | None:
+        """the same operator was already applied to the same arguments"""
+        # As text, a node is its name, and 1, 1.0 and True all differ.
+        first = seen.setdefault(f"{node.target}{node.args}{node.kwargs}", node)
+        return None if first is node else first
+
+    return rule
+
+
+def fold_constants(node: fx.Node) -> fx.Node | None:
+    """its operands are constants, so it can be computed now"""
+    operands, result = node.all_input_nodes, node.meta["val"]
+    if torch.Tag.pointwise not in node.target.tags or not isinstance(result, torch.Tensor):  # type: ignore[union-attr]
+        return None
+    if not operands or not all(n.target is aten.full.default for n in operands):
+        return None
+    if any(n.all_input_nodes for n in operands):  # symbolic
+        return None
+
+    def one_element(full: fx.Node) -> torch.Tensor:
+        like = full.meta["val"]  # the number of dimensions matters to type promotion
+        return torch.full([1] * like.ndim, full.args[1], dtype=like.dtype)  # type: ignore[arg-type]
+
+    try:
+        with unset_fake_temporarily():
+            args, kwargs = fx.map_arg((node.args, node.kwargs), one_element)
+            number = node.target(*args, **kwargs).item()  # type: ignore[operator]
+    except RuntimeError:  # such as a division by zero, which must be raised at run time
+        return None
+    kind = {"dtype": result.dtype, "device": result.device}
+    return node.graph.call_function(aten.full.default, (list(result.shape), number), kind)
+
+
+def infer_types(graph: fx.Graph) -> None:
+    """Bring every node's fake result up to date after a user's pass."""
+    for node in graph.nodes:
+        # Running a data-dependent operator again would invent new symbols for its sizes.
+        if node.op == "call_function" and "unbacked_bindings" not in node.meta:
+            is_aten = isinstance(node.target, torch._ops.OpOverload) and not node.is_impure()
+            if is_aten or node.target is operator.getitem or "val" not in node.meta:
+                node.meta["val"] = _fake_result(node)
+
+
+def _fake_result(node: fx.Node) -> Any:
+    args, kwargs = fx.map_arg((node.args, node.kwargs), lambda n: n.meta.get("val"))
+    with detect_fake_mode(tree_leaves((args, kwargs))):  # type: ignore[union-attr]
+        return node.target(*args, **kwargs)  # type: ignore[operator]
+
+
+def base(node: fx.Node) -> fx.Node:
+    """The node that owns the memory which `node` is a view of."""
+    while node.target is operator.getitem or getattr(node.target, "is_view", False):
+        node = node.all_input_nodes[0]
+    return node
+
+
+def _mutates(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def _is_pure_aten(node: fx.Node) -> bool:
+    """Whether its result depends on its arguments alone."""
+    return (
+        getattr(node.target, "namespace", None) in ("aten", "prims")
+        and not node.is_impure()
+        and torch.Tag.nondeterministic_seeded not in node.target.tags  # type: ignore[union-attr]
+        and "unbacked_bindings" not in node.meta
+        and "val" in node.meta
+    )
+
+
+def _layout(node: fx.Node) -> list[Any]:
+    """What a later `view` or `as_strided` could observe. As text, comparing sizes adds no guard."""
+    return [
+        (t.dtype, t.device, str((t.shape, t.stride(), t.storage_offset())), t.is_conj(), t.is_neg())
+        if isinstance(t, torch.Tensor) and t.layout == torch.strided and not t.is_nested
+        else id(t)
+        for t in tree_leaves(node.meta["val"])
+    ]

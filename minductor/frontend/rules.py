@@ -1,0 +1,60 @@
+"""Algebraic rewrites. Each takes a node, and returns a node with the same values or None.
+
+A rule must hold for NaN, the infinities and both zeros, which excludes `x * 0 -> 0` and, for
+floats, `x + 0 -> x`. Its docstring is the reason that a trace shows. Inductor writes such rules
+for its `pattern_matcher.py`.
+"""
+
+from typing import Any
+
+import torch
+from torch import fx
+
+aten = torch.ops.aten
+
+
+def _is_constant(argument: Any, number: int) -> bool:
+    """Whether `argument` is `number`, or a tensor full of it. -0.0 does not count as 0."""
+    if isinstance(argument, fx.Node) and argument.target is aten.full.default:
+        argument = argument.args[1]
+    return isinstance(argument, int | float) and repr(float(argument)) == repr(float(number))
+
+
+def _real_node(argument: Any) -> fx.Node | None:
+    """Complex arithmetic mixes the two parts, so that even `x * 1` can turn an infinity to NaN."""
+    value = argument.meta.get("val") if isinstance(argument, fx.Node) else None
+    return argument if isinstance(value, torch.Tensor) and not value.is_complex() else None
+
+
+def times_one(node: Any) -> fx.Node | None:
+    """x * 1 -> x, and x / 1 -> x"""
+    if node.target in (aten.mul.Tensor, aten.mul.Scalar, aten.div.Tensor, aten.div.Scalar):
+        if _is_constant(node.args[1], 1):
+            return _real_node(node.args[0])
+        if node.target is aten.mul.Tensor and _is_constant(node.args[0], 1):
+            return _real_node(node.args[1])
+    return None
+
+
+def plus_zero(node: Any) -> fx.Node | None:
+    """x - 0 -> x, and for integers x + 0 -> x"""
+    if node.target in (aten.sub.Tensor, aten.add.Tensor) and not node.kwargs:
+        exact = node.target is aten.sub.Tensor or not node.meta["val"].is_floating_point()
+        if exact and _is_constant(node.args[1], 0):
+            return _real_node(node.args[0])
+    return None
+
+
+def double_negation(node: Any) -> fx.Node | None:
+    """-(-x) -> x"""
+    if node.target is aten.neg.default and node.args[0].target is aten.neg.default:
+        return node.args[0].args[0]
+    return None
+
+
+def needless_copy(node: Any) -> fx.Node | None:
+    """a copy that changes nothing, and that nothing writes to"""
+    return node.args[0] if node.target in (aten.clone.default, aten.alias.default) else None
+
+
+RULES = [times_one, plus_zero, double_negation, needless_copy]

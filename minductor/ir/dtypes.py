@@ -1,0 +1,44 @@
+"""The element types that kernels compute in, and what a Python number becomes in each."""
+
+import math
+
+import numpy
+import torch
+
+from .values import ReductionType
+
+HALVES = (torch.float16, torch.bfloat16)  # stored and converted, but computed on as float32
+FLOATS = (torch.float32, torch.float64)
+INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+BOOL = (torch.bool,)
+SUPPORTED = (*BOOL, *INTEGERS, *HALVES, *FLOATS)
+
+
+def computation_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.float32 if dtype in HALVES else dtype
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def convert_number(number: float, dtype: torch.dtype) -> float:
+    """Round or wrap `number` as storing it in a tensor would."""
+    if dtype == torch.bool:
+        return bool(number)
+    if dtype in INTEGERS:
+        info = torch.iinfo(dtype)
+        return (int(number) - info.min) % 2**info.bits + info.min
+    with numpy.errstate(over="ignore"):
+        return float(numpy.float32(number) if dtype == torch.float32 else number)
+
+
+def identity(reduction: ReductionType, dtype: torch.dtype) -> float:
+    """The value that a reduction starts from."""
+    if reduction in ("sum", "prod"):
+        return int(reduction == "prod")
+    if dtype == torch.bool:
+        return reduction == "min"
+    if dtype in INTEGERS:
+        return torch.iinfo(dtype).min if reduction == "max" else torch.iinfo(dtype).max
+    return -math.inf if reduction == "max" else math.inf

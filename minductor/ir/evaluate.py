@@ -1,0 +1,154 @@
+"""What each scalar op means, in NumPy: the reference that other targets are tested against.
+
+A loop variable is an array of all its values, so a body is evaluated once for all iterations.
+Inductor has no counterpart: its loop IR can only be compiled.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from sympy import Expr
+
+from .dtypes import HALVES, dtype_name
+from .layout import Buffer
+from .symbols import Max, Min, Var
+from .values import Indirect, LoopBody, Store, Value
+
+Array = Any
+
+
+def _elementwise(function: Callable[[float], float]) -> Callable[[Array], Array]:
+    """For the few functions that NumPy lacks."""
+    return lambda x: np.vectorize(function, otypes=[x.dtype])(x)
+
+
+def _lgamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):  # at a pole, or too large
+        return math.inf
+
+
+# Ops that are missing here have the same name in NumPy.
+SPELLINGS: dict[str, Callable[..., Array]] = {
+    **{"sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "neg": np.negative},
+    **{"floordiv": np.floor_divide, "lshift": np.left_shift, "rshift": np.right_shift},
+    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
+    **{"gt": np.greater, "ge": np.greater_equal, "not_": np.invert},
+    **{"and_": np.bitwise_and, "or_": np.bitwise_or, "xor": np.bitwise_xor},
+    **{"asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2},
+    **{"asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh},
+    "erf": _elementwise(math.erf),
+    "erfc": _elementwise(math.erfc),
+    "lgamma": _elementwise(_lgamma),
+    # Of two equal zeros, eager keeps the first.
+    "maximum": lambda a, b: np.where((a < b) | (b != b), b, a),
+    "minimum": lambda a, b: np.where((a > b) | (b != b), b, a),
+}
+REDUCTIONS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    """NumPy has no bfloat16, so 16-bit floats are held as their bits."""
+    return np.dtype("int16" if dtype in HALVES else dtype_name(dtype))
+
+
+def convert(x: Array, source: torch.dtype, dtype: torch.dtype) -> Array:
+    if source == dtype:
+        return x
+    converted = torch.from_numpy(np.array(x)).view(source).to(dtype)
+    return converted.view(torch.int16 if dtype in HALVES else dtype).numpy()
+
+
+@dataclass
+class Iterations:
+    """Many iterations of a loop nest at once."""
+
+    memory: Mapping[Buffer, Array]  # each buffer as a flat array
+    offsets: Mapping[Buffer, Array]  # added to a buffer's indices, if each iteration has its own
+    scalars: Mapping[str, Array]  # loop variables, sizes and host scalars, by name
+    active: Array  # which iterations exist; its shape is that of the loop nest
+
+    def __post_init__(self) -> None:
+        self.values: dict[Value, Array] = {}
+
+    def run(self, body: LoopBody) -> int:
+        """Make the body's stores, and return the faults of its checks."""
+        faults = 0
+        with np.errstate(all="ignore"):
+            for value in body.values:
+                args = [self.values[arg] for arg in value.args]
+                self.values[value] = np.asarray(self.compute(value, args))
+                if value.op == "check" and (self.active & ~args[1]).any():
+                    faults |= value.detail
+            for store in body.stores:
+                self.store(store)
+        return faults
+
+    def index(self, expr: Expr) -> Array:
+        if isinstance(expr, Indirect):
+            return self.values[expr.value]
+        if isinstance(expr, Var):
+            return np.asarray(self.scalars[expr.name], np.int64)
+        if expr.is_Integer:
+            return np.int64(int(expr))
+        args = [self.index(arg) for arg in expr.args]
+        if expr.is_Add or expr.is_Mul:
+            return sum(args) if expr.is_Add else math.prod(args)
+        if isinstance(expr, Min | Max):
+            return (np.minimum if isinstance(expr, Min) else np.maximum)(*args)
+        return args[0] ** args[1] if expr.is_Pow else expr.compute(*args)
+
+    def compute(self, value: Value, args: list[Array]) -> Array:
+        match value.op:
+            case "constant":
+                return np.array(value.detail, numpy_dtype(value.dtype))
+            case "host_scalar":
+                return np.array(self.scalars[value.detail], numpy_dtype(value.dtype))
+            case "index_expr":
+                return self.index(value.index)
+            case "nonnegative":
+                return self.index(value.index) >= 0
+            case "load":
+                places, mask = self.places(value.detail, value.index, args[0] if args else True)
+                loaded = np.zeros(mask.shape, numpy_dtype(value.dtype))
+                loaded[mask] = self.memory[value.detail][places]
+                return loaded
+            case "check":
+                return args[0]
+            case "to_dtype":
+                return convert(args[0], value.args[0].dtype, value.dtype)
+            case "bitcast":
+                return args[0].view(numpy_dtype(value.dtype))
+        return (SPELLINGS.get(value.op) or getattr(np, value.op))(*args)
+
+    def places(self, buffer: Buffer, index: Expr, mask: Array) -> tuple[Array, Array]:
+        """The positions that an access touches, and which iterations touch them."""
+        mask = np.asarray(self.active & mask)
+        places = np.broadcast_to(self.index(index) + self.offsets.get(buffer, 0), mask.shape)[mask]
+        if ((places < 0) | (places >= len(self.memory[buffer]))).any():
+            raise AssertionError(f"{buffer.name}[{index}] is outside the buffer")
+        return places, mask
+
+    def store(self, store: Store) -> None:
+        written = True if store.mask is None else self.values[store.mask]
+        places, mask = self.places(store.buffer, store.index, written)
+        values = np.broadcast_to(self.values[store.value], mask.shape)[mask]
+        memory, dtype = self.memory[store.buffer], store.buffer.dtype
+        if store.mode is None:
+            memory[places] = values
+            return
+        # NumPy accumulates here one element at a time, which is only accurate in float64.
+        wide = torch.float64 if dtype.is_floating_point else dtype
+        totals = convert(memory, dtype, wide)
+        REDUCTIONS[store.mode].at(totals, places, convert(values, dtype, wide))
+        memory[:] = convert(totals, wide, dtype)

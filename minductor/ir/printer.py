@@ -1,0 +1,186 @@
+"""The loop IR as readable loops. Inductor's equivalent is the `ir_pre_fusion` log.
+
+`BodyPrinter` decides which values get a name and where brackets go. A target that prints
+Python-like source subclasses it, and changes only the spellings.
+"""
+
+import collections
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from sympy import Expr
+
+from ..records import Origin
+from .dtypes import dtype_name, identity
+from .layout import Buffer, Opaque, ReinterpretView
+from .program import ComputedBuffer, ExternKernel, HostScalar, Program
+from .symbols import Var, index_text
+from .values import Indirect, LoopBody, Store, Value, indirect_variables
+
+INDENT = "    "
+LONGEST_INLINED = 36  # characters
+
+INFIX = {
+    **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"},
+    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
+    **{"and_": "&", "or_": "|", "xor": "^", "lshift": "<<", "rshift": ">>"},
+}
+
+
+def indent(lines: Iterable[str], depth: int = 1) -> list[str]:
+    return [INDENT * depth + line for line in lines]
+
+
+def bracket(text: str) -> str:
+    """`text` in brackets, if it has an operator outside any."""
+    depth = 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        if character in " *" and depth == 0:
+            return f"({text})"
+    return text
+
+
+class BodyPrinter:
+    """Prints loop bodies. One printer serves a whole kernel, so that no name is used twice."""
+
+    def __init__(self) -> None:
+        self.numbers = itertools.count()
+        self.texts: dict[Value, str] = {}
+
+    def body(self, body: LoopBody) -> list[str]:
+        uses = collections.Counter(
+            o for user in (*body.values, *body.stores) for o in user.operands
+        )
+        named = {var.value for index in body.indices for var in indirect_variables(index)}
+        # Were such a load printed inside a store, an earlier store could overtake it.
+        written = {store.buffer for store in body.stores}
+        named.update(load for load in body.loads if load.detail in written)
+        lines = []
+        for value in body.values:
+            lines += self.before(value)
+            text = self.expression(value, [self.texts[arg] for arg in value.args])
+            worth_a_name = value in named or uses[value] > 1 or len(text) > LONGEST_INLINED
+            if worth_a_name and value.op != "constant" and not text.isidentifier():
+                name = f"t{next(self.numbers)}"
+                lines.append(f"{name} = {text}")
+                text = name
+            self.texts[value] = text
+        for store in body.stores:
+            if store.mask is None or (store.mask.op == "constant" and store.mask.detail):
+                lines.append(self.store(store))
+            else:
+                lines += [f"if {self.texts[store.mask]}:", INDENT + self.store(store)]
+        return lines
+
+    def before(self, value: Value) -> list[str]:
+        """Statements that must come before `value`."""
+        return [f"assert {self.texts[value.args[1]]}"] if value.op == "check" else []
+
+    def expression(self, value: Value, args: list[str]) -> str:
+        match value.op:
+            case "constant":
+                return repr(value.detail) if value.dtype.itemsize != 4 else f"{value.detail:.8g}"
+            case "index_expr":
+                return self.index(value.index)
+            case "nonnegative":
+                return f"{self.index(value.index)} >= 0"
+            case "host_scalar":
+                return value.detail
+            case "load":
+                element = self.element(value.detail, value.index)
+                return f"{element} if {args[0]} else 0" if args else element
+            case "check":
+                return args[0]
+            case "to_dtype":
+                return f"{dtype_name(value.dtype)}({args[0]})"
+            case "bitcast":
+                return f"bitcast({args[0]}, {dtype_name(value.dtype)})"
+            case op if op in INFIX:
+                return f"{bracket(args[0])} {INFIX[op]} {bracket(args[1])}"
+        return f"{value.op}({', '.join(args)})"
+
+    def store(self, store: Store) -> str:
+        target, value = self.element(store.buffer, store.index), self.texts[store.value]
+        if store.mode in ("max", "min"):
+            return f"{target} = {store.mode}({target}, {value})"
+        return f"{target} { {None: '=', 'sum': '+=', 'prod': '*='}[store.mode] } {value}"
+
+    def element(self, buffer: Buffer, index: Expr) -> str:
+        return f"{buffer.name}[{self.index(index)}]" if buffer.layout.size else buffer.name
+
+    def index(self, index: Expr) -> str:
+        return index_text(index, self.variable)
+
+    def variable(self, var: Var) -> str:
+        return self.texts[var.value] if isinstance(var, Indirect) else var.name
+
+
+def nest(loops: Iterable[Any], lines: list[str]) -> list[str]:
+    for var in reversed(list(loops)):
+        lines = [f"for {var.name} in range({index_text(var.size)}):", *indent(lines)]
+    return lines
+
+
+def shape_text(sizes: Iterable[Expr]) -> str:
+    texts = [index_text(size) for size in sizes]
+    return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
+
+
+def declaration(buffer: Buffer) -> str:
+    if isinstance(buffer, Opaque):
+        return f"{buffer.name}: object"
+    size = ", ".join(map(index_text, buffer.layout.size))
+    strides = f" strides {shape_text(buffer.layout.stride)}" if buffer.layout.size else ""
+    return f"{buffer.name}: {dtype_name(buffer.dtype)}[{size}]{strides}"
+
+
+def argument_text(argument: Any) -> str:
+    if isinstance(argument, ReinterpretView):
+        name, layout = argument.buffer.name, argument.layout
+        if layout == argument.buffer.layout:
+            return name
+        shapes = f"{shape_text(layout.size)}, {shape_text(layout.stride)}"
+        return f"reinterpret({name}, {shapes}, {index_text(layout.offset)})"
+    if isinstance(argument, list | tuple):
+        return f"[{', '.join(map(argument_text, argument))}]"
+    if isinstance(argument, HostScalar):
+        return argument.source
+    return index_text(argument) if isinstance(argument, Expr) else repr(argument)
+
+
+def extern_text(call: ExternKernel) -> str:
+    arguments = [*map(argument_text, call.args)]
+    arguments += [f"{name}={argument_text(value)}" for name, value in call.kwargs.items()]
+    results = ", ".join(map(argument_text, call.results.values()))
+    return f"{results}{' = ' * bool(results)}{call.operator}({', '.join(arguments)})"
+
+
+def operator_names(origins: Iterable[Origin]) -> list[str]:
+    """The operators' names, without their namespaces and overloads."""
+    parts = (origin.operator.split(".") for origin in origins)
+    return list(dict.fromkeys(part[min(1, len(part) - 1)] for part in parts))
+
+
+def loops_text(operation: ComputedBuffer) -> list[str]:
+    printer, store = BodyPrinter(), operation.store
+    lines = nest(operation.inner, printer.body(operation.body))
+    if store.mode and not operation.is_scatter:
+        start = identity(store.mode, store.buffer.dtype)
+        lines.insert(0, f"{printer.element(store.buffer, store.index)} = {start}")
+    return nest(operation.outer, lines)
+
+
+def program_text(program: Program) -> str:
+    inputs: Mapping[str, Any] = program.inputs
+    lines = [f"input {declaration(v) if isinstance(v, Buffer) else n}" for n, v in inputs.items()]
+    lines += [f"constant {declaration(buffer)}" for buffer in program.constants]
+    declared = {value for value in inputs.values() if isinstance(value, Buffer)}
+    for operation in program.operations:
+        lines += ["", f"# {operation.name}: {', '.join(operator_names(operation.origins))}"]
+        lines += [declaration(buffer) for buffer in operation.writes if buffer not in declared]
+        declared.update(operation.writes)
+        is_extern = isinstance(operation, ExternKernel)
+        lines += [extern_text(operation)] if is_extern else loops_text(operation)  # type: ignore[arg-type]
+    return "\n".join([*lines, "", f"return {', '.join(map(argument_text, program.outputs))}"])

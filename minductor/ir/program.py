@@ -1,0 +1,152 @@
+"""A lowered graph: a list of loop nests and ATen calls that read and write buffers.
+
+Run in order, one at a time, they compute the graph. All that the scheduler does afterwards is an
+optimisation of this list. Inductor keeps it in `GraphLowering.operations`, in `graph.py`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from ..options import Options
+from ..records import Decision, Origin
+from .layout import Buffer, ReinterpretView
+from .symbols import LoopVar
+from .values import LoopBody, Store
+
+Binding = tuple[str, str]  # a symbol's name, and Python source that reads it off a real tensor
+
+LIBRARY_CALL = "ATen has a tuned library kernel for it"
+
+
+@dataclass(frozen=True)
+class HostScalar:
+    """A float or bool that is only known at run time, as Python source for the wrapper."""
+
+    source: str
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class ComputedBuffer:
+    """A loop nest with one store.
+
+    Iterations of the `outer` loops write different elements, so they may run in any order or at
+    once. The `inner` loops may write the same element: they are a reduction's or a scatter's.
+    """
+
+    name: str
+    outer: tuple[LoopVar, ...]
+    inner: tuple[LoopVar, ...]
+    body: LoopBody
+    origins: tuple[Origin, ...]
+    is_scatter: bool = False
+
+    @property
+    def store(self) -> Store:
+        return self.body.stores[0]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [load.detail for load in self.body.loads]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.store.buffer]
+
+
+@dataclass(frozen=True, eq=False)
+class ExternKernel:
+    """A call that the wrapper makes to ATen, with real tensors."""
+
+    name: str
+    operator: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    results: dict[str, Any]  # a place in the returned value, such as "[0]" -> what is there
+    origins: tuple[Origin, ...]
+    reason: str
+    bindings: tuple[Binding, ...] = ()  # the sizes that only its results reveal
+    mutates: tuple[Buffer, ...] = ()
+    has_effect: bool = False  # it must run, and in order, even if nothing uses its results
+    is_barrier: bool = False  # it reveals or checks a size, so nothing may move ahead of it
+    writes_out: bool = False  # it fills a buffer that the wrapper allocates, passed as `out=`
+
+    @property
+    def may_keep_operands(self) -> bool:
+        """Whether an operand's memory could still be in use after the call."""
+        is_aten = getattr(self.operator, "namespace", None) == "aten"
+        return not (is_aten and self.reason == LIBRARY_CALL)
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return buffers_in((self.args, self.kwargs))
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [*buffers_in(self.results), *self.mutates]
+
+
+Operation = ComputedBuffer | ExternKernel
+
+
+def buffers_in(arguments: Any) -> list[Buffer]:
+    leaves = [a.buffer if isinstance(a, ReinterpretView) else a for a in tree_leaves(arguments)]
+    return [leaf for leaf in leaves if isinstance(leaf, Buffer)]
+
+
+@dataclass(repr=False)
+class Program:
+    """The loop IR of one graph. Lowering fills it in, and no later stage changes it."""
+
+    options: Options
+    inputs: dict[str, Any] = field(default_factory=dict)  # name -> buffer or scalar
+    bindings: list[Binding] = field(default_factory=list)
+    constants: dict[Buffer, Any] = field(default_factory=dict)
+    operations: list[Operation] = field(default_factory=list)
+    outputs: list[Any] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
+    numbers: dict[str, Iterator[int]] = field(default_factory=dict)
+
+    def new_name(self, prefix: str) -> str:
+        return f"{prefix}{next(self.numbers.setdefault(prefix, itertools.count()))}"
+
+    def __repr__(self) -> str:
+        from .printer import program_text  # which builds on this module
+
+        return program_text(self)
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where lowering is: the program so far, and the FX node in hand."""
+
+    program: Program
+    origins: tuple[Origin, ...]
+    result: Any = None  # the `TensorType`s that the node must produce
+
+
+_site: ContextVar[Site] = ContextVar("site")
+
+
+def current_site() -> Site:
+    if (site := _site.get(None)) is None:
+        raise RuntimeError("tensors of the loop IR can only be made or realized inside a lowering")
+    return site
+
+
+@contextlib.contextmanager
+def lowering_at(site: Site) -> Iterator[None]:
+    token = _site.set(site)
+    try:
+        yield
+    finally:
+        _site.reset(token)

@@ -1,0 +1,195 @@
+"""An FX graph in, a `Program` of loops and ATen calls out. Inductor's is `graph.py`.
+
+The walk calls one lowering for each node, and decides which results stay formulas, to be inlined
+into their users, and which are realized.
+"""
+
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+import torch
+from torch import Tensor, fx
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ..errors import blame
+from ..frontend.decompositions import overloads
+from ..frontend.graphs import FxGraph, origin
+from ..ir.layout import Buffer
+from ..ir.program import Program, Site, lowering_at
+from ..ir.symbols import hint
+from ..ir.tensors import Pointwise, TensorBox
+from ..options import Options
+from ..records import unique_origins
+from . import extern
+from .fakes import Fakes, Supports, overlaps
+from .registry import LOWERINGS, Decline, aten, pointwise_result
+from .sizes import SYMBOLIC, readings
+
+# Inlining is recursion, so a long chain of operators has to be cut somewhere.
+MAX_INLINING_DEPTH = 32
+
+
+def lower(stage: FxGraph, options: Options, supports: Supports) -> Program:
+    return GraphLowering(stage, options, supports).run()
+
+
+def boxes_in(values: Any) -> list[TensorBox]:
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, TensorBox)]
+
+
+class GraphLowering:
+    def __init__(self, stage: FxGraph, options: Options, supports: Supports) -> None:
+        self.stage, self.options = stage, options
+        self.program = Program(options)
+        self.fakes = Fakes(supports)
+        self.lowerings = dict(LOWERINGS)
+        for target, lowering in options.lowerings.items():
+            self.lowerings.update(dict.fromkeys(overloads(target), lowering))
+        self.values: dict[fx.Node, Any] = {}  # of the nodes that still have users to come
+        self.uses_left = {node: len(node.users) for node in stage.graph.nodes}
+        self.depths: dict[TensorBox, int] = {}
+        self.sees_storage = any("as_strided" in str(node.target) for node in stage.graph.nodes)
+
+    def run(self) -> Program:
+        placeholders = self.stage.graph.find_nodes(op="placeholder")
+        names = dict(zip(placeholders, _input_names(placeholders), strict=True))
+        self.program.bindings = self.fakes.sizes.bind(
+            reading for node in names for reading in readings(node.meta.get("val"), names[node])
+        )
+        for node in self.stage.graph.nodes:
+            with blame("lowering", origin(node)), lowering_at(Site(self.program, (origin(node),))):
+                args, kwargs = fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
+                if node.op == "placeholder":
+                    self.values[node] = self.input(names[node], node.meta.get("val"))
+                elif node.op == "get_attr":
+                    self.values[node] = self.constant(self.stage.attribute(node))
+                elif node.op == "output":
+                    self.program.outputs = extern.in_memory(list(args[0]), "it is an output")
+                else:
+                    self.values[node] = self.call(node, args, kwargs)
+                    self.consider_realizing(node)
+            for operand in node.all_input_nodes:
+                self.uses_left[operand] -= 1
+                if not self.uses_left[operand]:
+                    del self.values[operand]
+        return self.program
+
+    def input(self, name: str, fake: Any) -> Any:
+        is_number = isinstance(fake, int | float)  # Dynamo has guarded on its value
+        value = fake if is_number else self.fakes.in_memory(name, fake)
+        self.program.inputs[name] = value.buffer if isinstance(value, TensorBox) else value
+        return value
+
+    def constant(self, real: Any) -> Any:
+        value = self.fakes.in_memory(self.program.new_name("constant"), real)
+        self.program.constants[value.buffer if isinstance(value, TensorBox) else value] = real
+        return value
+
+    def call(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+        fake = node.meta.get("val")
+        if node.target is operator.getitem and isinstance(args[0], list | tuple):
+            return args[0][args[1]]
+        is_checked = "unbacked_bindings" in node.meta  # tracing assumed something about its result
+        if isinstance(fake, SYMBOLIC) and not is_checked and not self.fakes.obstacle(fake):
+            return self.fakes.sizes.convert(fake)  # arithmetic on sizes: sympy has the answer
+        if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
+            for box in boxes_in(list(self.values.values())):  # formulas must not see the new data
+                box.realize("it is needed after a mutation")
+        try:
+            return self.inline(node, self.lowering_for(node), args, kwargs)
+        except Decline as reason:
+            return extern.call_aten(node, args, kwargs, str(reason), self.fakes)
+
+    def lowering_for(self, node: fx.Node) -> Callable[..., Any]:
+        if node.target not in self.lowerings:
+            raise Decline(extern.reason_for(node.target))
+        operands = [self.values[operand] for operand in node.all_input_nodes]
+        fakes = tree_leaves([n.meta.get("val") for n in (node, *node.all_input_nodes)])
+        if reason := next(filter(None, map(self.fakes.obstacle, fakes)), None):
+            raise Decline(reason)
+        if any(isinstance(operand, Buffer) for operand in operands):
+            raise Decline("kernels cannot read one of its operands")
+        if any(isinstance(leaf, complex) for leaf in tree_leaves((node.args, node.kwargs))):
+            raise Decline("no kernels for complex numbers")
+        if len({fake.device for fake in fakes if isinstance(fake, Tensor)}) > 1:
+            raise Decline("it moves data between devices")
+        if not getattr(node.target, "is_view", False):
+            for fake in tree_leaves(node.meta["val"]):
+                layout = self.fakes.layout(fake)
+                if overlaps(layout):
+                    raise Decline("its result's elements overlap in memory")
+                has_gaps = layout.extent != layout.numel or str(fake.storage_offset()) != "0"
+                if self.sees_storage and has_gaps and node.target is not aten.copy_.default:
+                    raise Decline("as_strided may read between its result's elements")
+        return self.lowerings[node.target]
+
+    def inline(self, node: fx.Node, lowering: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        fake, operands = node.meta["val"], boxes_in((args, kwargs))
+        inlined = [box for box in operands if box.root.buffer is None]
+        origins = unique_origins([*(box.origins for box in inlined), [origin(node)]])
+        types = tree_map_only(Tensor, self.fakes.type, fake)
+        with lowering_at(Site(self.program, origins, types)):
+            result = lowering(*args, **kwargs)
+            if node.target is aten.copy_.default:
+                return result
+            results = [result] if isinstance(fake, Tensor) else list(result)
+            for position, one in enumerate(tree_leaves(fake)):
+                box = _checked(results[position], self.fakes.type(one))
+                # Only a view operator may share memory, whatever the lowering returned.
+                is_new = box.root is box and box.eager_layout is None
+                if not is_new and not getattr(node.target, "is_view", False):
+                    box = results[position] = pointwise_result(box.load, like=box)
+                self.fakes.attach(box, one)
+                self.depths[box] = 1 + max((self.depths.get(b, 0) for b in inlined), default=0)
+        return results[0] if isinstance(fake, Tensor) else results
+
+    def consider_realizing(self, node: fx.Node) -> None:
+        box = self.values[node]
+        if not isinstance(box, TensorBox) or box.root.buffer is not None:
+            return
+        if not isinstance(box.root.data, Pointwise):
+            box.realize(f"a {type(box.root.data).__name__} cannot be inlined")
+        elif not self.options.inlining:
+            box.realize("inlining is off")
+        elif self.depths[box] > MAX_INLINING_DEPTH:
+            box.realize(f"it ends a chain of {MAX_INLINING_DEPTH} inlined operators")
+        elif len(node.users) > 1 and self.needs_memory(node):
+            box.realize_if_costly("one of its users needs it in memory", max_cost=1)
+        elif len(node.users) > 1:
+            box.realize_if_costly(f"it has {len(node.users)} users")
+
+    def needs_memory(self, node: fx.Node) -> bool:
+        """Whether ATen or the caller will be given this tensor, or a view of it."""
+        pending = list(node.users)
+        while pending:
+            user = pending.pop()
+            if user.target not in self.lowerings and not isinstance(user.meta.get("val"), SYMBOLIC):
+                return True
+            if getattr(user.target, "is_view", False):
+                pending += [u for u in user.users if u.target is not operator.getitem]
+        return False
+
+
+def _checked(box: Any, expected: Any) -> TensorBox:
+    def describe(tensor: Any) -> tuple[Any, ...]:
+        return tensor.dtype, [hint(sympy.sympify(size)) for size in tensor.size]
+
+    if not isinstance(box, TensorBox):
+        raise TypeError(f"a lowering must return a TensorBox for each tensor, not {box!r}")
+    if describe(box) != describe(expected):
+        raise TypeError(f"the lowering gave {describe(box)}, but eager gives {describe(expected)}")
+    return box
+
+
+def _input_names(placeholders: list[fx.Node]) -> list[str]:
+    """Nothing else in generated code starts with `in_`, so no user's name can hide one of ours."""
+    names: dict[str, None] = {}
+    for node in placeholders:
+        name = "in_" + re.sub(r"[^A-Za-z0-9_]", "_", node.name)
+        while name in names:
+            name += "_"
+        names[name] = None
+    return list(names)

@@ -1,0 +1,101 @@
+"""Plain data about a compilation: where each thing came from, and what was decided and why.
+
+Inductor writes much of this to its logs. Here it is kept as values, so that a trace can show it.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Origin:
+    """An FX node, and the line of the user's program that made it."""
+
+    node: str
+    operator: str
+    file: str = ""
+    line: int = 0
+    code: str = ""
+
+    def __str__(self) -> str:
+        place = f" at {self.file}:{self.line}: {self.code}" if self.file else ""
+        return self.operator + place
+
+
+def unique_origins(groups: Iterable[Iterable[Origin]]) -> tuple[Origin, ...]:
+    return tuple(dict.fromkeys(origin for group in groups for origin in group))
+
+
+Action = Literal["rewrite", "realize", "fallback", "fuse", "refuse", "split", "localize", "reuse"]
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One choice that a stage made."""
+
+    action: Action
+    subjects: tuple[str, ...]
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.action} {' and '.join(self.subjects)}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """An operator that was left to ATen."""
+
+    operator: str
+    reason: str
+    origin: Origin
+
+    def __str__(self) -> str:
+        return f"{self.operator}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A generated kernel, and the plan that it was printed from."""
+
+    name: str
+    source: str
+    plan: Any = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.source
+
+
+GraphKind = Literal["inference", "forward", "backward"]
+
+
+@dataclass
+class GraphTrace:
+    """All that happened to one graph. `str()` of any stage is readable text."""
+
+    kind: GraphKind
+    stages: dict[str, Any] = field(default_factory=dict, repr=False)
+    kernels: list[Kernel] = field(default_factory=list)
+    fallbacks: list[Fallback] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list, repr=False)
+
+    def __str__(self) -> str:
+        lines = [f"{self.kind} graph"]
+        lines += [f"  kernel {kernel.name}" for kernel in self.kernels]
+        lines += [f"  ATen   {fallback}" for fallback in self.fallbacks]
+        return "\n".join(lines)
+
+
+# The lists that compilations begun now should add their traces to.
+recorders: ContextVar[tuple[list[GraphTrace], ...]] = ContextVar("recorders", default=())
+
+
+@contextlib.contextmanager
+def recording_into(graphs: list[GraphTrace]) -> Iterator[None]:
+    token = recorders.set((*recorders.get(), graphs))
+    try:
+        yield
+    finally:
+        recorders.reset(token)

@@ -1,0 +1,19 @@
+"""What can go wrong inside a kernel.
+
+An exception cannot leave a vectorised loop on another thread. So a kernel replaces a bad value by
+a harmless one, sets a bit in its result, and carries on; the launcher raises afterwards.
+"""
+
+from typing import NoReturn
+
+BAD_INDEX = 1
+ZERO_DIVISION = 2
+OUT_OF_MEMORY = 4
+
+
+def raise_fault(faults: int, kernel: str) -> NoReturn:
+    if faults & BAD_INDEX:
+        raise IndexError(f"index out of range in kernel {kernel}")
+    if faults & ZERO_DIVISION:
+        raise RuntimeError(f"ZeroDivisionError: integer division by zero in kernel {kernel}")
+    raise MemoryError(f"no memory for the scratch space of kernel {kernel}")

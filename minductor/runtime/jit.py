@@ -1,0 +1,109 @@
+"""A Python kernel in, machine code out.
+
+Numba infers types and emits LLVM IR. We stop it there and run LLVM ourselves, for three reasons:
+every kernel gets the same C signature, so one launcher serves them all; no time is spent on
+Python wrappers; and the result is a plain object file that can be cached.
+All use of Numba's compiler internals is in this file. Inductor runs a C++ compiler here instead,
+from `codecache.py`.
+"""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import binding as llvm
+from llvmlite import ir
+from numba import types
+from numba.core import compiler
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
+
+lock = threading.RLock()  # LLVM's context and the engine below are shared by all threads
+
+WORD = ir.IntType(64)
+ENTRY = ir.FunctionType(WORD, [WORD.as_pointer(), WORD, WORD])
+
+
+@functools.cache
+def host() -> tuple[str, str, str]:
+    """This machine's target triple, processor name and features."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = llvm.get_host_cpu_features().flatten()
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
+def _new_machine() -> llvm.TargetMachine:
+    triple, processor, features = host()
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(processor, features, opt=2, jit=True)
+
+
+machine = functools.cache(_new_machine)
+
+
+@functools.cache
+def _engine() -> llvm.ExecutionEngine:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
+
+
+class _Unoptimised(JITCodeLibrary):
+    """Receives Numba's IR, and keeps it instead of compiling it."""
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        self.module = module
+
+
+def to_llvm(function: Callable[..., int], signature: Sequence[types.Type], entry: str) -> str:
+    """LLVM IR that defines `int64 entry(int64 *arguments, int64 start, int64 stop)`."""
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.no_rewrites = True  # they concern arrays, which kernels do not use
+    flags.error_model = "numpy"  # dividing by zero raises nothing
+    flags.noalias = True  # no buffer overlaps one that is written, so loops vectorise unchecked
+    context = cpu_target.target_context
+    library = _Unoptimised(context.codegen(), entry)
+    result = compiler.compile_extra(
+        cpu_target.typing_context, context, function, signature, types.int64, flags, {}, library
+    )
+    kernel = library.module.get_global(result.fndesc.mangled_name)
+    kernel.linkage = "internal"
+    kernel.attributes.add("noinline")  # LLVM trusts `noalias` most on real parameters
+
+    wrapper = ir.Function(library.module, ENTRY, entry)
+    builder = ir.IRBuilder(wrapper.append_basic_block())
+    block, *arguments = wrapper.args
+    for position, kind in enumerate(signature[2:]):
+        slot = builder.gep(block, [WORD(position)])
+        typed_slot = builder.bitcast(slot, context.get_value_type(kind).as_pointer())
+        arguments.append(builder.load(typed_slot))
+    _, status = context.call_conv.call_function(builder, kernel, types.int64, signature, arguments)
+    builder.ret(status)
+    return str(library.module)
+
+
+def optimise(source: str) -> Any:
+    """Run LLVM's optimiser, which includes its loop vectoriser, and return the module."""
+    with lock:
+        module = llvm.parse_assembly(source)
+        module.triple, module.data_layout = host()[0], str(machine().target_data)
+        module.verify()
+        tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+        tuning.loop_vectorization = tuning.loop_interleaving = True
+        passes = llvm.create_pass_builder(machine(), tuning)
+        passes.getModulePassManager().run(module, passes)
+        return module
+
+
+def to_object(source: str) -> bytes:
+    with lock:
+        return machine().emit_object(optimise(source))
+
+
+def load(code: bytes, symbol: str) -> int:
+    """Link an object file into this process, and return the address of `symbol` in it."""
+    with lock:
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+        _engine().finalize_object()
+        return _engine().get_function_address(symbol)

@@ -1,0 +1,78 @@
+"""The `@kernel` decorator: compiles a Python function, and calls it on tensors.
+
+A kernel is a serial function of `(start, stop, *arguments)` that does the steps in that range and
+returns its faults. Its annotations are its Numba types. Inductor's counterpart for Triton is
+`runtime/triton_heuristics.py`.
+"""
+
+import logging
+import struct
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from numba import types
+
+from . import cache, jit, threads
+from .faults import raise_fault
+
+log = logging.getLogger(__name__)
+
+pointer = types.CPointer
+
+_addresses: dict[str, int] = {}  # identical kernels share their machine code
+
+
+def _describe(function: Any, signature: list[types.Type]) -> str:
+    """All that a kernel's machine code depends on. Its name and comments are not part of it."""
+    code = function.__code__
+    meanings = [function.__globals__.get(name) for name in code.co_names]
+    # A function's address differs from process to process; its place in the runtime does not.
+    names = [getattr(meaning, "__qualname__", meaning) for meaning in meanings]
+    return repr((code.co_code, code.co_consts, code.co_names, names, signature))
+
+
+class kernel:
+    """A compiled kernel. Call it with its arguments, its number of steps, and a thread limit."""
+
+    def __init__(self, function: Callable[..., int]) -> None:
+        self.function = function
+        self.signature = list(function.__annotations__.values())
+        self.address = self._compile()
+        self._entry = threads.Entry(self.address)
+        # Arguments travel as one block of 8-byte words, and a tensor as its address.
+        formats = ["d" if kind == types.float64 else "q" for kind in self.signature[2:]]
+        self._pack = struct.Struct("".join(formats)).pack
+        self._tensors = sum(isinstance(kind, pointer) for kind in self.signature)
+
+    def __call__(self, *arguments: Any, steps: int, max_threads: int = 1) -> None:
+        addresses = map(torch.Tensor.data_ptr, arguments[: self._tensors])
+        block = self._pack(*addresses, *arguments[self._tensors :])
+        if max_threads > 1 and (count := min(max_threads, steps, torch.get_num_threads())) > 1:
+            faults = threads.launcher()(self.address, block, steps, count)
+        else:
+            faults = self._entry(block, 0, steps)
+        if faults:
+            raise_fault(faults, self.function.__name__)
+
+    def assembly(self) -> str:
+        """The kernel's optimised assembly for this processor."""
+        with jit.lock:
+            source = jit.to_llvm(self.function, self.signature, "entry")
+            return jit.machine().emit_assembly(jit.optimise(source))
+
+    def _compile(self) -> int:
+        key = cache.key(_describe(self.function, self.signature))
+        symbol = f"kernel_{key}"
+        with jit.lock:
+            if key not in _addresses:
+                code = cache.read(key)
+                if code is None:
+                    start = time.perf_counter()
+                    code = jit.to_object(jit.to_llvm(self.function, self.signature, symbol))
+                    elapsed = time.perf_counter() - start
+                    log.debug("compiled %s in %.2f s", self.function.__name__, elapsed)
+                    cache.write(key, code)
+                _addresses[key] = jit.load(code, symbol)
+            return _addresses[key]

@@ -1,0 +1,92 @@
+"""When each buffer is allocated and freed, and which ones take over a dead buffer's memory.
+
+This is the only stage that lets two values share storage. Inductor's is `memory_plan_reuse`, in
+`codegen/wrapper.py`.
+"""
+
+import collections
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..ir.layout import Buffer
+from ..ir.program import ExternKernel, Program, buffers_in
+from ..records import Decision
+from .plan import KernelPlan
+
+Task = KernelPlan | ExternKernel
+
+MAX_WAIT = 32  # how many tasks a dead buffer may be kept for, in the hope of a new use
+
+
+@dataclass
+class MemoryPlan:
+    """For each task by position: the buffers to make before it, and those to drop after it."""
+
+    allocate: list[list[Buffer]]
+    free: list[list[Buffer]]
+    reuses: dict[Buffer, Buffer] = field(default_factory=dict)  # new -> dead
+
+
+def plan_memory(tasks: Sequence[Task], program: Program, log: list[Decision]) -> MemoryPlan:
+    given = {*buffers_in(program.inputs), *program.constants}
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    shared = set()  # ATen may have returned a view of these, or kept a reference
+    for position, task in enumerate(tasks):
+        for buffer in (*task.reads, *task.writes):
+            first.setdefault(buffer, position)
+            last[buffer] = position
+        if isinstance(task, ExternKernel) and not task.writes_out:
+            shared.update(task.reads if task.may_keep_operands else (), task.writes)
+    for buffer in (*buffers_in(program.outputs), *program.constants):
+        last.pop(buffer, None)
+
+    plan = MemoryPlan([[] for _ in tasks], [[] for _ in tasks])
+    for buffer, position in first.items():
+        task = tasks[position]
+        if buffer not in given and (isinstance(task, KernelPlan) or task.writes_out):
+            plan.allocate[position].append(buffer)
+    if program.options.buffer_reuse:
+        spare = {buffer: end for buffer, end in last.items() if buffer not in given | shared}
+        _reuse(plan, _live_bytes(first, last, len(tasks)), spare)
+    for new, dead in plan.reuses.items():
+        log.append(Decision("reuse", (new.name, dead.name), "the second is dead, and as large"))
+        del last[dead]
+    for buffer, position in last.items():
+        plan.free[position].append(buffer)
+    return plan
+
+
+def _live_bytes(first: dict[Buffer, int], last: dict[Buffer, int], count: int) -> list[int]:
+    changes = [0] * (count + 1)
+    for buffer, position in first.items():
+        changes[position] += buffer.bytes_hint
+        changes[last.get(buffer, count - 1) + 1] -= buffer.bytes_hint
+    return list(itertools.accumulate(changes))
+
+
+def _reuse(plan: MemoryPlan, live: list[int], spare: dict[Buffer, int]) -> None:
+    """Hand dead buffers on, unless keeping one until it is wanted would raise the peak."""
+
+    def kind(buffer: Buffer) -> object:
+        # The extents must be the same expression. Equal hints could be a coincidence.
+        return buffer.dtype, buffer.device, buffer.layout.extent, buffer.layout.numel
+
+    dying = collections.defaultdict(list)
+    for buffer, position in spare.items():
+        dying[position].append(buffer)
+    dead: dict[object, list[Buffer]] = collections.defaultdict(list)
+    peak = max(live)
+    for position, buffers in enumerate(plan.allocate):
+        for buffer in buffers:
+            if pool := dead[kind(buffer)]:  # the last to die is the likeliest to be in cache
+                waiting = range(spare[pool[-1]] + 1, position)
+                if len(waiting) <= MAX_WAIT and all(
+                    live[k] + buffer.bytes_hint <= peak for k in waiting
+                ):
+                    plan.reuses[buffer] = pool.pop()
+                    for k in waiting:
+                        live[k] += buffer.bytes_hint
+        for buffer in dying[position]:
+            dead[kind(buffer)].append(buffer)

@@ -1,0 +1,70 @@
+"""A `Program` in, a `Schedule` out. Inductor's is the `Scheduler` class, in `scheduler.py`."""
+
+import collections
+import itertools
+from dataclasses import dataclass
+
+from ..frontend.graphs import operator_name
+from ..ir.printer import extern_text
+from ..ir.program import ComputedBuffer, Program, buffers_in
+from ..records import Decision, Fallback
+from .dependencies import DependencyGraph, Node, live_operations
+from .fusion import fuse
+from .memory import MemoryPlan, Task, plan_memory
+from .nests import LoopNest
+from .plan import KernelPlan, plan_kernel
+from .splitting import split_if_long
+
+
+@dataclass(frozen=True, repr=False)
+class Schedule:
+    """Kernels and ATen calls, in the order in which they run."""
+
+    program: Program
+    tasks: tuple[Task, ...]
+    memory: MemoryPlan
+
+    @property
+    def kernels(self) -> list[KernelPlan]:
+        return [task for task in self.tasks if isinstance(task, KernelPlan)]
+
+    @property
+    def fallbacks(self) -> list[Fallback]:
+        calls = [task for task in self.tasks if not isinstance(task, KernelPlan)]
+        return [Fallback(operator_name(c.operator), c.reason, c.origins[0]) for c in calls]
+
+    def __repr__(self) -> str:
+        texts = (repr(t) if isinstance(t, KernelPlan) else extern_text(t) for t in self.tasks)
+        return "\n\n".join(texts) or "nothing to run"
+
+
+def schedule(program: Program, workers: int, log: list[Decision]) -> Schedule:
+    """`workers` is how many outer iterations it takes to keep the target busy."""
+    options = program.options
+    nodes: list[Node] = []
+    for operation in live_operations(program):
+        if isinstance(operation, ComputedBuffer):
+            nodes += split_if_long(LoopNest.of(operation), workers, options.split_size, log)
+        else:
+            nodes.append(operation)
+
+    inputs = {buffer.storage for buffer in buffers_in(program.inputs)}
+    graph = DependencyGraph(nodes, inputs)
+    if options.fusion:
+        fuse(graph, inputs, log)
+
+    users = collections.Counter(
+        buffer.storage for buffer in (*inputs, *buffers_in(program.outputs))
+    )
+    for node in graph.nodes:
+        users.update({buffer.storage for buffer in (*node.reads, *node.writes)})
+    numbers = itertools.count()
+
+    def task(node: Node) -> Task:
+        if not isinstance(node, LoopNest):
+            return node
+        private = {buffer for buffer in node.writes if users[buffer.storage] == 1}
+        return plan_kernel(node, next(numbers), private, log)
+
+    tasks = tuple(map(task, graph.nodes))
+    return Schedule(program, tasks, plan_memory(tasks, program, log))
