@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 from sympy import Expr
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._pytree import tree_leaves
 
 from ..errors import blame
@@ -212,9 +211,7 @@ class WrapperWriter:
         ):
             self.objects[buffer.name] = value
             return ""
-        with unset_fake_temporarily():
-            elements = value.tolist()
-        device = self.argument(value.device)
+        elements, device = value.tolist(), self.argument(value.device)
         return f"{buffer.name} = torch.tensor({elements}, dtype={value.dtype}, device={device})"
 
     def main(self) -> str:

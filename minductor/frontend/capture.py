@@ -14,6 +14,7 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ..options import Options
 from ..records import GraphKind
@@ -33,7 +34,8 @@ def capture(
     names = _input_names(module)
 
     def compiler(kind: GraphKind, aten_module: fx.GraphModule, _: Any) -> Callable[..., Any]:
-        compiled = compile_graph(kind, _named(aten_module, names))
+        with _disable_current_modes():  # or a tensor that we make would be a fake one
+            compiled = compile_graph(kind, _named(aten_module, names))
         # It takes one list and empties it, so that an input can be freed after its last use.
         compiled._boxed_call = True  # type: ignore[attr-defined]
         return compiled

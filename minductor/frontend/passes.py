@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import fx
 from torch._guards import detect_fake_mode
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._pytree import tree_leaves
 
 from ..options import Options
@@ -92,9 +91,8 @@ def fold_constants(node: fx.Node) -> fx.Node | None:
         return torch.full([1] * like.ndim, full.args[1], dtype=like.dtype)  # type: ignore[arg-type]
 
     try:
-        with unset_fake_temporarily():
-            args, kwargs = fx.map_arg((node.args, node.kwargs), one_element)
-            number = node.target(*args, **kwargs).item()  # type: ignore[operator]
+        args, kwargs = fx.map_arg((node.args, node.kwargs), one_element)
+        number = node.target(*args, **kwargs).item()  # type: ignore[operator]
     except RuntimeError:  # such as a division by zero, which must be raised at run time
         return None
     kind = {"dtype": result.dtype, "device": result.device}

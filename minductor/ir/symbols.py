@@ -146,7 +146,11 @@ def expand(expr: Expr) -> Expr:
     return expr
 
 
-def index_text(expr: Expr, name: Callable[[Var], str] = lambda var: var.name) -> str:
+def index_text(
+    expr: Expr,
+    name: Callable[[Var], str] = lambda var: var.name,
+    extrema: tuple[str, str] = ("min", "max"),
+) -> str:
     """`expr` as Python source."""
 
     def factor(e: Expr) -> str:
@@ -166,7 +170,7 @@ def index_text(expr: Expr, name: Callable[[Var], str] = lambda var: var.name) ->
         if e.is_Pow:
             return "*".join([factor(e.base)] * int(e.exp))
         if isinstance(e, Min | Max):
-            return f"{type(e).__name__.lower()}({', '.join(map(text, e.args))})"
+            return f"{extrema[isinstance(e, Max)]}({', '.join(map(text, e.args))})"
         x, divisor, *modulus = map(factor, e.args)
         quotient = x if modulus and divisor == "1" else f"{x} // {divisor}"
         return " % ".join([quotient, *modulus])

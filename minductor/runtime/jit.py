@@ -98,7 +98,13 @@ def optimise(source: str) -> Any:
 
 def to_object(source: str) -> bytes:
     with lock:
-        return machine().emit_object(optimise(source))
+        module = optimise(source)
+        _engine()  # which makes this process's own symbols findable
+        for name in (function.name for function in module.functions if function.is_declaration):
+            # Left to the linker, a missing symbol would abort the process.
+            if not name.startswith("llvm.") and not llvm.address_of_symbol(name):
+                raise TypeError(f"a kernel can call inline functions and C's, but not {name}")
+        return machine().emit_object(module)
 
 
 def load(code: bytes, symbol: str) -> int:

@@ -112,6 +112,9 @@ class NumbaPrinter(BodyPrinter):
     def element(self, buffer: Buffer, index: Expr) -> str:
         return buffer.name if buffer in self.variables else f"{buffer.name}[{self.index(index)}]"
 
+    def index(self, index: Expr) -> str:
+        return index_text(index, self.variable, extrema=("minimum", "maximum"))
+
     def variable(self, var: Var) -> str:
         return self.parameters[var.name] if isinstance(var, SizeVar) else super().variable(var)
 
