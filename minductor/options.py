@@ -24,6 +24,7 @@ class Options:
     inlining: bool = True
     fusion: bool = True
     tiling: bool = True
+    unrolling: bool = True
     loop_peeling: bool = True
     channels_last: bool = True
     buffer_reuse: bool = True

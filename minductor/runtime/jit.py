@@ -91,8 +91,13 @@ def optimise(source: str) -> Any:
         module.verify()
         tuning = llvm.create_pipeline_tuning_options(speed_level=3)
         tuning.loop_vectorization = tuning.loop_interleaving = True
+        # LLVM would write out a loop of 32 before it vectorises, and leave 32 scalar steps.
+        tuning.loop_unrolling = False
         passes = llvm.create_pass_builder(machine(), tuning)
-        passes.getModulePassManager().run(module, passes)
+        manager = passes.getModulePassManager()
+        manager.add_loop_unroll_pass()
+        manager.add_simplify_cfg_pass()
+        manager.run(module, passes)
         return module
 
 

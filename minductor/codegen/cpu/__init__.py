@@ -18,6 +18,7 @@ from .cascade import cascade_sums
 from .emitter import emit_kernel
 from .peeling import peel_loops
 from .tiling import share_between_threads, tile_columns, tile_transposes
+from .unrolling import unroll_short_loops
 
 
 class NumbaTarget:
@@ -36,6 +37,8 @@ class NumbaTarget:
         if options.tiling:
             plan = tile_transposes(tile_columns(plan, self.workers(), options), options)
         plan = share_between_threads(plan, self.workers(), options.block_size)
+        if options.unrolling:
+            plan = unroll_short_loops(plan)
         return peel_loops(plan) if options.loop_peeling else plan
 
 
