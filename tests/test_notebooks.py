@@ -1,0 +1,173 @@
+"""The notebooks run, are committed clean, and name only things that exist."""
+
+import copy
+import importlib
+import inspect
+import operator
+import re
+import textwrap
+from pathlib import Path
+
+import nbformat
+import pytest
+import torch
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpecManager
+from nbclient import NotebookClient
+
+import minductor
+from minductor.compile_fx import compile_graph
+from minductor.course import listing
+from minductor.course.traffic import bytes_moved
+from minductor.errors import blame
+from minductor.ir.tensors import Pointwise, TensorBox
+from minductor.ir.values import LoopBody
+
+NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+HEADING = "## In real Inductor"
+
+each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+
+
+def read(path):
+    return nbformat.read(path, as_version=4)
+
+
+def test_there_are_notebooks():
+    assert NOTEBOOKS
+
+
+@each_notebook
+def test_runs_from_top_to_bottom_with_every_cell_run_twice(path, tmp_path):
+    notebook = read(path)
+    notebook.cells = [copy.deepcopy(cell) for cell in notebook.cells for _ in range(2)]
+    # With nowhere to look for installed kernels, Jupyter starts one in this interpreter.
+    kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    client = NotebookClient(notebook, km=kernel, timeout=600)
+    client.execute(cwd=str(tmp_path), cleanup_kc=True)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs), "it has no picture"
+
+
+@each_notebook
+def test_is_committed_without_outputs(path):
+    notebook = read(path)
+    nbformat.validate(notebook)
+    for cell in notebook.cells:
+        assert not cell.get("outputs") and cell.get("execution_count") is None, cell.source
+
+
+def names_in_real_inductor_section(notebook):
+    prose = "\n\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    section = prose.partition(HEADING)[2].partition("\n## ")[0]
+    return re.findall(r"`([^`]+)`", section)
+
+
+def unresolved(names):
+    """The names that do not exist. Nothing is skipped for being of an unknown form.
+
+    A name is a path in torch or minductor, a setting of `TORCH_LOGS`, or else a symbol of the
+    Python file that was named most recently.
+    """
+    missing, module = [], None
+    for name in names:
+        if name.startswith(("torch/", "minductor/")):
+            package = importlib.import_module(name.partition("/")[0])
+            found = (Path(package.__file__).parents[1] / name).exists()
+            dotted = name.removesuffix(".py").replace("/", ".")
+            module = dotted if found and name.endswith(".py") else None
+        elif name.startswith("TORCH_LOGS="):
+            logs = set(name.removeprefix("TORCH_LOGS=").split(","))
+            found = logs <= set(inspect.signature(torch._logging.set_logs).parameters)
+        else:
+            found = module is not None and has_symbol(module, name)
+        if not found:
+            missing.append(name)
+    return missing
+
+
+def has_symbol(module, name):
+    namespace = importlib.import_module(module)
+    try:
+        operator.attrgetter(name)(namespace)
+    except AttributeError:
+        return False
+    return True
+
+
+@each_notebook
+def test_real_inductor_section_names_things_that_exist(path):
+    names = names_in_real_inductor_section(read(path))
+    assert any(name.startswith("torch/_inductor/") for name in names)
+    assert unresolved(names) == []
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["torch/_inductor/no_such_file.py"],
+        ["torch/_inductor/ir.py", "Pointwise", "NoSuchClass"],
+        ["torch/_inductor/ir.py", "Pointwise.create", "Pointwise.no_such_method"],
+        ["torch/_inductor/ir.py", "torch/_inductor/config.py", "Pointwise"],
+        ["torch/_inductor/ir.py", "torch/_inductor/codegen/", "Pointwise"],
+        ["minductor/ir/tensors.py", "TensorBox", "StorageBox"],
+        ["TORCH_LOGS=fusion", "TORCH_LOGS=fusion,no_such_log"],
+        ["Pointwise"],
+    ],
+    ids=lambda names: names[-1],
+)
+def test_a_wrong_name_is_caught(names):
+    assert unresolved(names) == names[-1:]
+
+
+@pytest.fixture
+def displayed(monkeypatch):
+    shown = []
+    monkeypatch.setattr(listing, "display", shown.append)
+    return shown
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name", "start"),
+    [
+        (compile_graph, "compile_fx.compile_graph", "def compile_graph("),
+        (TensorBox, "ir.tensors.TensorBox", "class TensorBox:"),
+        (TensorBox.load, "ir.tensors.TensorBox.load", "def load("),
+        (TensorBox.root, "ir.tensors.TensorBox.root", "@property\ndef root("),
+        (Pointwise.create, "ir.tensors.Pointwise.create", "@staticmethod\ndef create("),
+        (LoopBody.values, "ir.values.LoopBody.values", "@functools.cached_property\ndef values("),
+        (blame, "errors.blame", "@contextlib.contextmanager\ndef blame("),
+    ],
+    ids=["function", "class", "method", "property", "static", "cached", "decorated"],
+)
+def test_show_displays_the_definition(displayed, symbol, name, start):
+    listing.show(symbol)
+    (shown,) = displayed
+    assert shown.source.startswith(start)
+    assert repr(shown) == f"# minductor.{name}\n{shown.source}"
+    assert shown._repr_markdown_() == f"```python\n{shown!r}```"
+
+
+def test_show_displays_the_whole_of_a_method_and_no_more(displayed):
+    listing.show(TensorBox.load)
+    text = Path(inspect.getfile(TensorBox)).read_text()
+    assert f"\n\n{textwrap.indent(displayed[0].source, '    ')}\n    def " in text
+
+
+def test_backticks_in_the_source_do_not_end_a_listing():
+    markdown = listing.Listing("f", 'fence = "```"\n')._repr_markdown_()
+    assert markdown.startswith("````python\n") and markdown.endswith("\n````")
+
+
+@pytest.mark.parametrize("symbol", ["TensorBox.load", 3, None, minductor])
+def test_show_rejects_what_is_not_a_definition(symbol):
+    with pytest.raises(TypeError, match="a function, a class or a method"):
+        listing.show(symbol)
+
+
+@pytest.mark.parametrize(("optimised", "tensors"), [(True, 2), (False, 4)])
+def test_bytes_moved_counts_each_buffer_once_for_each_kernel(optimised, tensors):
+    x = torch.ones(8, 16)
+    options = {"target": "interpreter", "inlining": optimised, "fusion": optimised}
+    (graph,) = minductor.explain(lambda x: (x * x).sin(), x, options=options).graphs
+    assert bytes_moved(graph) == tensors * x.nbytes
