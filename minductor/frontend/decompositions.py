@@ -36,6 +36,8 @@ KEPT_WHOLE = """
     isin take max_unpool2d max_unpool3d bernoulli
 """
 
+FOR_EACH = "abs add addcdiv addcmul copy div lerp mul neg pow reciprocal sign sqrt sub"
+
 OURS: Table = {}
 
 
@@ -174,6 +176,21 @@ def masked_assignment(x: Tensor, indices: Any, values: Tensor, accumulate: bool 
         return NotImplemented
     mask = mask.view(*mask.shape, *[1] * (x.ndim - mask.ndim))
     return aten.copy(x, torch.where(mask, x + values if accumulate else values, x))
+
+
+def _for_each(name: str, *args: Any, **kwargs: Any) -> list[Tensor]:
+    """`_foreach_add(xs, ys)` is `add` for each pair. Optimisers are written with these."""
+    count = next(len(arg) for arg in args if isinstance(arg, Sequence))
+    calls = zip(*(arg if isinstance(arg, Sequence) else [arg] * count for arg in args), strict=True)
+    if name in ("addcmul", "addcdiv") and len(args) == 4:
+        return [getattr(torch, name)(*call[:3], value=call[3]) for call in calls]
+    return [getattr(aten, name)(*call, **kwargs) for call in calls]
+
+
+for _name in FOR_EACH.split():
+    for _operator in overloads(getattr(aten, f"_foreach_{_name}")):
+        if _operator not in (aten._foreach_addcmul.Tensor, aten._foreach_addcdiv.Tensor):
+            decomposes(_operator)(functools.partial(_for_each, _name))
 
 
 def _max_pool_backward(spatial: int, grad: Tensor, x: Tensor, *rest: Any) -> Tensor:

@@ -171,7 +171,8 @@ def index_text(
             return "*".join([factor(e.base)] * int(e.exp))
         if isinstance(e, Min | Max):
             return f"{extrema[isinstance(e, Max)]}({', '.join(map(text, e.args))})"
-        x, divisor, *modulus = map(factor, e.args)
+        # A bare -1 would become a subtraction, and 0 - 1 // 2 is not 0 + -1 // 2.
+        x, divisor, *modulus = (f"({a})" if a.is_Integer and a < 0 else factor(a) for a in e.args)
         quotient = x if modulus and divisor == "1" else f"{x} // {divisor}"
         return " % ".join([quotient, *modulus])
 

@@ -49,7 +49,7 @@ def call_aten(node: fx.Node, args: Any, kwargs: Any, reason: str, fakes: Fakes) 
         if isinstance(operand, fx.Node) and isinstance(real, ReinterpretView):
             fakes.note_owner(operand.meta.get("val"), real.buffer)
 
-    places = _places(fake)
+    places = _places(fake) if fake is not None or not node.users else {"": None}  # type unknown
     found = (pair for place in places for pair in readings(places[place], f"result{place}"))
     bindings = fakes.sizes.bind(found)
     values = {place: _result(one, fakes) for place, one in places.items()}

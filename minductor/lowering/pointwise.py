@@ -131,6 +131,7 @@ mul = pointwise(*_both("mul"), exact_scalars=True)(functools.partial(ops.combine
 maximum = pointwise(*_both("maximum"))(functools.partial(ops.combine, "max"))
 minimum = pointwise(*_both("minimum"))(functools.partial(ops.combine, "min"))
 pointwise(prims.sub)(ops.sub)
+pointwise(prims.fma)(lambda a, b, c: a * b + c)
 pointwise(*_both("reciprocal"))(lambda x: 1 / x)
 pointwise(*_both("rsqrt"))(lambda x: 1 / ops.sqrt(x))
 pointwise(aten.sigmoid)(lambda x: 1 / (1 + ops.exp(-x)))

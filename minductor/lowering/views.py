@@ -12,6 +12,7 @@ import sympy
 from sympy import Expr
 
 from ..ir.bounds import known_equal, known_le
+from ..ir.layout import Buffer, Layout
 from ..ir.simplify import flatten, simplify, unflatten
 from ..ir.symbols import ZERO, Index, Max, Min, ModularIndexing, hint, product
 from ..ir.tensors import TensorBox, View
@@ -142,6 +143,27 @@ def unfold(x: TensorBox, dim: int, size: Any, step: Any) -> TensorBox:
     dim = axis(dim, x.ndim)
     x.realize_if_costly("its windows overlap")
     return view_result(x, lambda index: replaced(index[:-1], dim, step * index[dim] + index[-1]))
+
+
+@register_lowering(aten.as_strided.default, prims.as_strided)
+def as_strided(x: TensorBox, size: Any, stride: Any, offset: Any = None) -> TensorBox:
+    """A view of memory as eager lays it out. Each address is turned back into an index."""
+    root, own, memory = x.root, x.eager_layout, x.root.eager_layout
+    assert own is not None and memory is not None
+    if offset is not None and isinstance(root.data, Buffer):
+        raise Decline("its offset counts from the start of a storage that we did not allocate")
+    start = own.offset if offset is None else sympy.sympify(offset)
+    layout, order = Layout(result_type().size, tuple(map(sympy.sympify, stride)), start), memory.order
+    steps = zip(memory.stride, Layout.dense(root.size, order).stride, root.size, strict=True)
+    is_dense = all(n == 1 or known_equal(a, b) for a, b, n in steps)
+    if not (is_dense and known_le(0, start) and known_le(layout.extent, memory.numel)):
+        raise Decline("it may see memory that is not part of its operand")
+
+    def reindex(index: Index) -> Index:
+        digits = unflatten(layout.position(index), [root.size[dim] for dim in order])
+        return [digits[order.index(dim)] for dim in range(root.ndim)]
+
+    return view_result(root, reindex)
 
 
 @register_lowering(aten.flip, prims.rev)

@@ -59,7 +59,7 @@ def adaptive(inputs: Expr, outputs: Expr) -> Window:
     return Window(
         lambda o: FloorDiv(o * inputs, outputs),
         lambda o: ceil_div((o + 1) * inputs, outputs),
-        simplify(ceil_div(inputs, outputs)) + (not is_even),
+        simplify(ceil_div(inputs, outputs)) + int(not is_even),
     )
 
 

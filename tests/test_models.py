@@ -1,0 +1,117 @@
+"""Whole models. The pretrained ones are downloaded from the Hugging Face hub."""
+
+import copy
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from support import fallbacks, kernels
+from torch import nn
+
+import minductor
+
+WORKLOADS = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "workloads.py"))
+
+ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
+LIBRARY_CALLS = {"mm", "addmm", "bmm", "convolution", "cumsum", ATTENTION, f"{ATTENTION}_backward"}
+
+
+class Block(nn.Module):
+    def __init__(self, width, heads):
+        super().__init__()
+        self.heads = heads
+        self.norm = nn.LayerNorm(width)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x):
+        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        future = torch.ones(x.size(1), x.size(1), dtype=torch.bool).triu(1)
+        weights = (q @ k.mT / q.size(-1) ** 0.5).masked_fill(future, -torch.inf).softmax(-1)
+        x = x + self.out((weights @ v).transpose(1, 2).flatten(2))
+        return x + self.mlp(x)
+
+
+class GPT(nn.Module):
+    def __init__(self, vocabulary=37, width=32, layers=2):
+        super().__init__()
+        self.tokens, self.positions = nn.Embedding(vocabulary, width), nn.Embedding(64, width)
+        self.blocks = nn.Sequential(*(Block(width, 4) for _ in range(layers)), nn.LayerNorm(width))
+        self.head = nn.Linear(width, vocabulary)
+
+    def forward(self, ids):
+        x = self.tokens(ids[:, :-1]) + self.positions(torch.arange(ids.size(1) - 1))
+        return F.cross_entropy(self.head(self.blocks(x)).flatten(0, 1), ids[:, 1:].flatten())
+
+
+def train(model, batches):
+    optimiser, losses = torch.optim.AdamW(model.parameters(), lr=3e-3), []
+    for batch in batches:
+        optimiser.zero_grad()
+        losses.append(model(batch))
+        losses[-1].backward()
+        optimiser.step()
+    return torch.stack(losses).detach()
+
+
+def test_a_small_gpt_trains_as_in_eager():
+    model = GPT()
+    batches = (torch.randint(37, (50, 8, 1)) + 3 * torch.arange(17)) % 37  # counting in threes
+    expected = train(copy.deepcopy(model), batches)
+    with minductor.record() as trace:
+        losses = train(torch.compile(model, backend=minductor, fullgraph=True), batches)
+    torch.testing.assert_close(losses, expected, rtol=1e-4, atol=1e-4)
+    assert losses[-1] < losses[0] / 4
+    assert [graph.kind for graph in trace.graphs] == ["forward", "backward"]
+    assert all(graph.kernels for graph in trace.graphs)
+    assert fallbacks(trace) <= LIBRARY_CALLS
+
+
+def generate_both_ways(model, prompt):
+    settings = {"max_new_tokens": 12, "do_sample": False, "pad_token_id": 0}
+    expected = model.generate(prompt, attention_mask=torch.ones_like(prompt), **settings)
+    model.forward = torch.compile(model.forward, backend=minductor)
+    with minductor.record() as trace:
+        actual = model.generate(prompt, attention_mask=torch.ones_like(prompt), **settings)
+    assert torch.equal(actual, expected)
+    assert 1 < len(trace.graphs) <= 3  # the prompt, the first step, and then every length
+    assert all(graph.kernels for graph in trace.graphs)
+    assert fallbacks(trace) <= LIBRARY_CALLS
+
+
+def test_generation_with_a_kv_cache():
+    sizes = {"n_layer": 2, "n_embd": 32, "n_head": 4, "vocab_size": 99}
+    config = transformers.GPT2Config(**sizes, initializer_range=0.5, bos_token_id=0, eos_token_id=0)
+    generate_both_ways(transformers.GPT2LMHeadModel(config).eval(), torch.tensor([[5, 17, 3]]))
+
+
+@pytest.mark.slow
+def test_distilgpt2_generates_eagers_text():
+    name = "distilbert/distilgpt2"
+    prompt = transformers.AutoTokenizer.from_pretrained(name)("A compiler is", return_tensors="pt")
+    generate_both_ways(
+        transformers.AutoModelForCausalLM.from_pretrained(name).eval(), prompt.input_ids
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] if name.startswith("model_") else [])
+        for name in WORKLOADS
+        if name.startswith(("kernel_", "tiny_", "model_"))
+    ],
+)
+def test_benchmark_workloads(name):
+    function, args = WORKLOADS[name]()
+    with torch.no_grad():
+        trace, expected = minductor.explain(function, *args), function(*args)
+    precision = 1e-2 if "bfloat16" in name else 5e-4 if name.startswith("model_") else 1e-5
+    torch.testing.assert_close(trace.result, expected, rtol=precision, atol=precision)
+    assert kernels(trace)
+    assert fallbacks(trace) <= LIBRARY_CALLS
