@@ -19,6 +19,7 @@ class Origin:
     file: str = ""
     line: int = 0
     code: str = ""
+    called: str = ""  # the operator that it was decomposed from, or its own; nothing for a view
 
     def __str__(self) -> str:
         place = f" at {self.file}:{self.line}: {self.code}" if self.file else ""

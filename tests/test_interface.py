@@ -26,7 +26,9 @@ def args():
     return torch.randn(4, 33), torch.randn(33)
 
 
-@pytest.mark.parametrize("backend", [minductor, minductor.backend, "minductor"], ids=["module", "function", "name"])
+@pytest.mark.parametrize(
+    "backend", [minductor, minductor.backend, "minductor"], ids=["module", "function", "name"]
+)
 def test_ways_to_name_the_backend(backend, args):
     with minductor.record() as trace:
         torch.testing.assert_close(

@@ -108,8 +108,8 @@ def run_program(seed, variants):
             actual = observe(compiled, copy.deepcopy(args))
         context = f"seed {seed}, dynamic={dynamic}, {options}\n{source}"
         torch.testing.assert_close(
-            actual, expected, rtol=0, atol=0, msg=lambda m: f"{m}\n{context}"
-        )  # noqa: B023
+            actual, expected, rtol=0, atol=0, msg=lambda m, where=context: f"{m}\n{where}"
+        )
         assert kernels(trace) or expected["results"][-1].numel() == 0, context
         assert fallbacks(trace) <= {"as_strided", "as_strided_scatter"} or "scatter_add" in source
 

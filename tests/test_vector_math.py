@@ -82,5 +82,7 @@ def test_special_values(name, dtype):
     info = torch.finfo(dtype)
     x = torch.tensor([*SPECIAL, info.max, info.min, info.tiny, info.tiny * info.eps], dtype=dtype)
     actual, expected = run(name, x), getattr(torch, name)(x)
-    torch.testing.assert_close(actual, expected, rtol=4 * info.eps, atol=info.tiny * info.eps, equal_nan=True)
+    torch.testing.assert_close(
+        actual, expected, rtol=4 * info.eps, atol=info.tiny * info.eps, equal_nan=True
+    )
     assert torch.equal(actual.signbit()[expected == 0], expected.signbit()[expected == 0])

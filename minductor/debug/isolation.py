@@ -37,7 +37,7 @@ def compiled_afresh(
         settings["isolate_recompiles"] = True
     unlimited = {"recompile_limit": sys.maxsize, "accumulated_recompile_limit": sys.maxsize}
     try:
-        with torch._dynamo.config.patch(**unlimited, suppress_errors=False):
+        with torch._dynamo.config.patch({**unlimited, "suppress_errors": False}):
             yield torch.compile(_with_own_code(function), **settings)
     except BackendCompilerFailed as failure:
         if isinstance(error := failure.inner_exception, CompileError):

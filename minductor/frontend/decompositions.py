@@ -14,6 +14,7 @@ from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.utils._pytree import tree_leaves
 
+from ..ir.dtypes import FLOATS, SUPPORTED
 from ..options import Options
 
 aten = torch.ops.aten
@@ -26,8 +27,10 @@ ALSO_DECOMPOSED = """
     native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update_functional
     batch_norm_backward linalg_vector_norm dist addmv narrow_copy permute_copy view_copy unbind_copy
-    upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d grid_sampler_2d
 """
+
+# For narrower types, eager rounds these operators' weights and coordinates in ways of its own.
+DECOMPOSED_IF_WIDE = "upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d grid_sampler_2d"
 
 # Core ATen takes these apart, but we do better with them whole.
 KEPT_WHOLE = """
@@ -67,23 +70,27 @@ def decomposition_table(options: Options) -> Table:
 
 @functools.cache
 def _default_table() -> Table:
-    extra = get_decompositions([getattr(aten, name) for name in ALSO_DECOMPOSED.split()])
-    whole = set(overloads(*(getattr(aten, name) for name in KEPT_WHOLE.split())))
-    table = {**dict(core_aten_decompositions().items()), **extra}
-    table = {operator: function for operator, function in table.items() if operator not in whole}
-    return {operator: _unless_exotic(function) for operator, function in (table | OURS).items()}
+    whole = set(overloads(*_operators(KEPT_WHOLE)))
+    core = {op: f for op, f in core_aten_decompositions().items() if op not in whole}
+    table = core | get_decompositions(_operators(ALSO_DECOMPOSED)) | OURS
+    if_wide = get_decompositions(_operators(DECOMPOSED_IF_WIDE))
+    return _only_for(SUPPORTED, table) | _only_for(FLOATS, if_wide)
 
 
-def _unless_exotic(decomposition: Callable[..., Any]) -> Callable[..., Any]:
-    """Kernels cannot hold complex or sparse tensors, and ATen is better at the whole operator."""
+def _operators(names: str) -> list[Any]:
+    return [getattr(aten, name) for name in names.split()]
 
-    def decompose(*args: Any, **kwargs: Any) -> Any:
+
+def _only_for(dtypes: Sequence[torch.dtype], table: Table) -> Table:
+    """Where kernels could not hold the pieces, as of a complex operator, ATen is better whole."""
+
+    def decompose(decomposition: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-        if any(t.is_complex() or t.layout != torch.strided for t in tensors):
-            return NotImplemented
-        return decomposition(*args, **kwargs)
+        if all(t.dtype in dtypes and t.layout == torch.strided for t in tensors):
+            return decomposition(*args, **kwargs)
+        return NotImplemented
 
-    return decompose
+    return {op: functools.partial(decompose, function) for op, function in table.items()}
 
 
 def decomposes(*operators: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -111,7 +118,7 @@ def mean(x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
 
 
 def _moments(x: Tensor, dim: Any, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
-    """Two passes, because E[x*x] - E[x]**2 cancels. A fused row is still in cache for the second."""
+    """Two passes, because E[x*x] - E[x]**2 cancels. The second finds its row in cache."""
     wide, count = _widened(x), _count(x, dim)
     centre = wide.sum(dim, keepdim=True) / count
     deviation = wide - centre
@@ -200,8 +207,8 @@ def _max_pool_backward(spatial: int, grad: Tensor, x: Tensor, *rest: Any) -> Ten
     return planes.scatter_add(-1, winners, grad.flatten(-spatial)).view(x.shape)
 
 
-for _spatial, _operators in (
+for _spatial, _backwards in (
     (2, (aten.max_pool2d_with_indices_backward, aten.adaptive_max_pool2d_backward)),
     (3, (aten.max_pool3d_with_indices_backward, aten.adaptive_max_pool3d_backward)),
 ):
-    decomposes(*overloads(*_operators))(functools.partial(_max_pool_backward, _spatial))
+    decomposes(*overloads(*_backwards))(functools.partial(_max_pool_backward, _spatial))

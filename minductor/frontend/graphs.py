@@ -46,7 +46,12 @@ def operator_name(target: Any) -> str:
 
 
 def origin(node: fx.Node) -> Origin:
-    return Origin(node.name, operator_name(node.target), *_user_line(node.stack_trace or ""))
+    whole = node.meta.get("original_aten") or node.target
+    is_view = getattr(node.target, "is_view", False)
+    called = "" if is_view else operator_name(whole).split(".")[:2][-1]
+    return Origin(
+        node.name, operator_name(node.target), *_user_line(node.stack_trace or ""), called
+    )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -95,7 +95,7 @@ def fold_constants(node: fx.Node) -> fx.Node | None:
         number = node.target(*args, **kwargs).item()  # type: ignore[operator]
     except RuntimeError:  # such as a division by zero, which must be raised at run time
         return None
-    kind = {"dtype": result.dtype, "device": result.device}
+    kind: dict[str, Any] = {"dtype": result.dtype, "device": result.device}
     return node.graph.call_function(aten.full.default, (list(result.shape), number), kind)
 
 

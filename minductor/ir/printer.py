@@ -6,9 +6,12 @@ Python-like source subclasses it, and changes only the spellings.
 
 import collections
 import itertools
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy
+import torch
 from sympy import Expr
 
 from ..records import Origin
@@ -32,6 +35,16 @@ def indent(lines: Iterable[str], depth: int = 1) -> list[str]:
     return [INDENT * depth + line for line in lines]
 
 
+def number_text(constant: Value) -> str:
+    """The fewest digits that give the constant back in its own type."""
+    is_single = constant.dtype == torch.float32
+    return str(numpy.float32(constant.detail)) if is_single else repr(constant.detail)
+
+
+def identifier(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", text)
+
+
 def bracket(text: str) -> str:
     """`text` in brackets, if it has an operator outside any."""
     depth = 0
@@ -50,9 +63,8 @@ class BodyPrinter:
         self.texts: dict[Value, str] = {}
 
     def body(self, body: LoopBody) -> list[str]:
-        uses = collections.Counter(
-            o for user in (*body.values, *body.stores) for o in user.operands
-        )
+        users: list[Value | Store] = [*body.values, *body.stores]
+        uses = collections.Counter(operand for user in users for operand in user.operands)
         named = {var.value for index in body.indices for var in indirect_variables(index)}
         # Were such a load printed inside a store, an earlier store could overtake it.
         written = {store.buffer for store in body.stores}
@@ -81,7 +93,7 @@ class BodyPrinter:
     def expression(self, value: Value, args: list[str]) -> str:
         match value.op:
             case "constant":
-                return repr(value.detail) if value.dtype.itemsize != 4 else f"{value.detail:.8g}"
+                return number_text(value)
             case "index_expr":
                 return self.index(value.index)
             case "nonnegative":

@@ -127,9 +127,10 @@ def _join_digits(expr: Expr) -> Expr:
     for digit, coefficient in linear_terms(expr).items():
         if isinstance(digit, ModularIndexing):
             x, divisor, modulus = digit.args
-            spelled_out = _divide(x, divisor) - modulus * _divide(x, expand(divisor * modulus))
-            joined = expand(expr + coefficient * (spelled_out - digit))
-            if is_divisor(modulus) and _divisions(joined) < _divisions(expr):
+            higher = _divide(x, expand(divisor * modulus))
+            joined = expand(expr + coefficient * (_divide(x, divisor) - modulus * higher - digit))
+            cancels = joined.atoms(FloorDiv).isdisjoint(higher.atoms(FloorDiv) - x.atoms(FloorDiv))
+            if is_divisor(modulus) and cancels and _divisions(joined) < _divisions(expr):
                 return _join_digits(joined)
     return expr
 

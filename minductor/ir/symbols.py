@@ -43,6 +43,10 @@ class SizeVar(Var):
     """
 
 
+class UnbackedVar(SizeVar):
+    """A size that comes from data. Tracing saw no value for it, and so checked nothing about it."""
+
+
 class LoopVar(Var):
     """A variable that changes within a kernel."""
 

@@ -189,18 +189,26 @@ class TensorBox:
         if len(index) != self.ndim:
             raise ValueError(f"a tensor of {self.ndim} dimensions was given the index {index}")
         index = tuple(map(sympy.sympify, index))
+        if (strided := self._strided()) is not None:
+            return ops.load(strided.buffer, strided.layout.position(index))
         if isinstance(self.data, View):
-            root = self.root
-            if self.eager_layout and root.buffer and root.buffer.layout == root.eager_layout:
-                return ops.load(root.buffer, self.eager_layout.position(index))
             return self.data.base.load(self.data.reindex(index))
-        if self.buffer is None and isinstance(self.data, Pointwise):
+        if isinstance(self.data, Pointwise):
             # Without this memo, `x = x + x.sin()` fifty times over would take 2**50 calls.
             if index not in self._elements:
                 self._elements[index] = _checked(self.data.inner_fn(index), self.dtype)
             return self._elements[index]
-        buffer = self.realize(f"a {type(self.data).__name__} cannot be inlined")
-        return ops.load(buffer, buffer.layout.position(index))
+        self.realize(f"a {type(self.data).__name__} cannot be inlined")
+        return self.load(index)
+
+    def _strided(self) -> ReinterpretView | None:
+        """Its place in memory, if strides describe it. A chain of views is then one step."""
+        if self.buffer is not None:
+            return ReinterpretView(self.buffer, self.buffer.layout)
+        memory = self.root.buffer
+        if self.eager_layout and memory and memory.layout == self.root.eager_layout:
+            return ReinterpretView(memory, self.eager_layout)
+        return None
 
     def realize(self, reason: str = "a lowering asked for it") -> Buffer:
         """Put the root in memory, if it is not there yet, and return its buffer."""
@@ -217,13 +225,13 @@ class TensorBox:
         return root.buffer
 
     def realize_if_costly(self, reason: str, max_cost: int = MAX_RECOMPUTED_COST) -> None:
-        """Call this before reading elements more than once. Each read repeats an inlined formula."""
+        """Call this before reading elements more than once: each read repeats their formula."""
         root = self.root
         if root.buffer is None and product(root.size) != 0:
             values = in_order([root.load(loop_vars("i", root.size))])
             cost, reads = sum(map(ops.cost, values)), sum(v.op == "load" for v in values)
             if cost > max_cost or reads > MAX_RECOMPUTED_READS:
-                root.realize(f"{reason}, at a cost of {cost} with {reads} reads")
+                root.realize(f"{reason}, at a cost of {cost} (reads: {reads})")
 
     def as_eager_tensor(self, reason: str) -> ReinterpretView:
         """This tensor in memory, with the strides and the sharing that it has in eager."""

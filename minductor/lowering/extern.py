@@ -6,7 +6,6 @@ Operands are realized with the strides that they have in eager. Inductor's count
 
 from typing import Any
 
-
 from torch import fx
 
 from ..ir.layout import ReinterpretView

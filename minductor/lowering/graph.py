@@ -5,7 +5,6 @@ into their users, and which are realized.
 """
 
 import operator
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,11 +17,12 @@ from ..errors import blame
 from ..frontend.decompositions import overloads
 from ..frontend.graphs import FxGraph, origin
 from ..ir.layout import Buffer
+from ..ir.printer import identifier
 from ..ir.program import Program, Site, lowering_at
 from ..ir.symbols import hint
 from ..ir.tensors import Pointwise, TensorBox
 from ..options import Options
-from ..records import unique_origins
+from ..records import Origin, unique_origins
 from . import extern
 from .fakes import Fakes, Supports, overlaps
 from .registry import LOWERINGS, Decline, aten, pointwise_result
@@ -85,7 +85,7 @@ class GraphLowering:
 
     def constant(self, real: Any) -> Any:
         value = self.fakes.in_memory(self.program.new_name("constant"), real)
-        self.program.constants[value.buffer if isinstance(value, TensorBox) else value] = real
+        self.program.constants[value.realize() if isinstance(value, TensorBox) else value] = real
         return value
 
     def call(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
@@ -128,10 +128,16 @@ class GraphLowering:
 
     def inline(self, node: fx.Node, lowering: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         fake, operands = node.meta["val"], boxes_in((args, kwargs))
-        inlined = [box for box in operands if box.root.buffer is None]
-        origins = unique_origins([*(box.origins for box in inlined), [origin(node)]])
-        types = tree_map_only(Tensor, self.fakes.type, fake)
-        with lowering_at(Site(self.program, origins, types)):
+
+        def inlined() -> list[TensorBox]:  # a lowering may realize some of its operands
+            return [box for box in operands if box.root.buffer is None]
+
+        def origins() -> tuple[Origin, ...]:
+            return unique_origins([*(box.origins for box in inlined()), [origin(node)]])
+
+        with lowering_at(
+            Site(self.program, origins(), tree_map_only(Tensor, self.fakes.type, fake))
+        ):
             result = lowering(*args, **kwargs)
             if node.target is aten.copy_.default:
                 return result
@@ -143,7 +149,8 @@ class GraphLowering:
                 if not is_new and not getattr(node.target, "is_view", False):
                     box = results[position] = pointwise_result(box.load, like=box)
                 self.fakes.attach(box, one)
-                self.depths[box] = 1 + max((self.depths.get(b, 0) for b in inlined), default=0)
+                self.depths[box] = 1 + max((self.depths.get(b, 0) for b in inlined()), default=0)
+                box.origins = origins()
         return results[0] if isinstance(fake, Tensor) else results
 
     def consider_realizing(self, node: fx.Node) -> None:
@@ -188,7 +195,7 @@ def _input_names(placeholders: list[fx.Node]) -> list[str]:
     """Nothing else in generated code starts with `in_`, so no user's name can hide one of ours."""
     names: dict[str, None] = {}
     for node in placeholders:
-        name = "in_" + re.sub(r"[^A-Za-z0-9_]", "_", node.name)
+        name = "in_" + identifier(node.name)
         while name in names:
             name += "_"
         names[name] = None

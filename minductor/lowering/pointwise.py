@@ -136,8 +136,6 @@ pointwise(*_both("reciprocal"))(lambda x: 1 / x)
 pointwise(*_both("rsqrt"))(lambda x: 1 / ops.sqrt(x))
 pointwise(aten.sigmoid)(lambda x: 1 / (1 + ops.exp(-x)))
 pointwise(aten.relu)(lambda x: ops.where(x < 0, 0, x))
-pointwise(*_both("fmax"))(lambda a, b: ops.where(isnan(a) | (a < b), b, a))
-pointwise(*_both("fmin"))(lambda a, b: ops.where(isnan(a) | (a > b), b, a))
 
 
 def _with_alpha(function: Callable[..., Value], a: Any, b: Any, alpha: Any = 1) -> TensorBox:
@@ -214,7 +212,14 @@ def where(condition: TensorBox, a: Any, b: Any) -> TensorBox:
 
 # Classification.
 
-isnan = predicate(aten.isnan)(lambda x: ops.ne(x, x))
+
+@predicate(aten.isnan)
+def isnan(x: Value) -> Value:
+    return ops.ne(x, x)
+
+
+pointwise(*_both("fmax"))(lambda a, b: ops.where(isnan(a) | (a < b), b, a))
+pointwise(*_both("fmin"))(lambda a, b: ops.where(isnan(a) | (a > b), b, a))
 
 
 @predicate(aten.isinf)

@@ -31,8 +31,8 @@ def reduce(
     inner_fn: Callable[[Index, Index], Value],
     max_unrolled: int = MAX_UNROLLED,
 ) -> TensorBox:
-    """A reduction with the size of `like`. A very short one is written out, so it can be inlined."""
-    kind = {"device": like.device, "dtype": dtype, "ranges": like.size}
+    """A reduction with the size of `like`. A very short one is written out, to be inlined."""
+    kind: dict[str, Any] = {"device": like.device, "dtype": dtype, "ranges": like.size}
     if not (product(ranges).is_Integer and 0 < product(ranges) <= max_unrolled):
         return Reduction.create(
             inner_fn=inner_fn, reduction_ranges=ranges, reduction_type=how, **kind

@@ -16,7 +16,7 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from ..ir.program import Binding, HostScalar
 from ..ir.simplify import simplify
-from ..ir.symbols import FloorDiv, Max, Min, ModularIndexing, SizeVar
+from ..ir.symbols import FloorDiv, Max, Min, ModularIndexing, SizeVar, UnbackedVar
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 UNKNOWN_SIZE_HINT = 1024  # for a size that depends on data
@@ -77,7 +77,10 @@ class Sizes:
         hint = expr.xreplace({symbol: sympy.Integer(v.hint) for symbol, v in self.bound.items()})
         source = f"({PythonPrinter().doprint(expr)})"
         lower = 0 if expr.is_nonnegative else -sympy.oo
-        return SizeVar.create(source, lower, sympy.oo, int(hint) if hint.is_Integer else 1)
+        from_data = any(isinstance(self.bound[s], UnbackedVar) for s in expr.free_symbols)
+        return (UnbackedVar if from_data else SizeVar).create(
+            source, lower, sympy.oo, int(hint) if hint.is_Integer else 1
+        )
 
 
 def _counterpart(expr: Expr) -> Any:
@@ -89,7 +92,7 @@ def _counterpart(expr: Expr) -> Any:
         return lambda x, modulus: ModularIndexing(x, 1, modulus)
     for ours, theirs in ((Min, functions.Min | sympy.Min), (Max, functions.Max | sympy.Max)):
         if isinstance(expr, theirs):
-            return lambda *args: functools.reduce(ours, args)  # noqa: B023
+            return lambda *args: functools.reduce(ours, args)
     return None
 
 
@@ -99,7 +102,7 @@ def _size_var(symbol: sympy.Symbol, shape_env: Any) -> SizeVar:
     hint = shape_env.backed_var_to_val.get(symbol)
     if hint is None or not hint.is_Integer:
         # Dynamo guards the range of an input's size. This range is only asserted, maybe later on.
-        lower, hint = min(lower, 0), UNKNOWN_SIZE_HINT
+        return UnbackedVar.create(symbol.name, min(lower, 0), sympy.oo, UNKNOWN_SIZE_HINT)
     return SizeVar.create(symbol.name, lower, sympy.oo, int(hint))
 
 
@@ -109,7 +112,9 @@ def readings(value: Any, source: str) -> list[tuple[Any, str]]:
         return [(value, source)]
     if value.is_nested:
         return []
-    found = [(n, f"{source}.size({dim})") for dim, n in enumerate(value.shape)]
+    found: list[tuple[Any, str]] = [
+        (n, f"{source}.size({dim})") for dim, n in enumerate(value.shape)
+    ]
     if value.layout == torch.strided:
         found += [(n, f"{source}.stride({dim})") for dim, n in enumerate(value.stride())]
         found += [(value.storage_offset(), f"{source}.storage_offset()")]

@@ -14,7 +14,17 @@ from sympy import Expr
 from ..ir.bounds import known_equal, known_le
 from ..ir.layout import Buffer, Layout
 from ..ir.simplify import flatten, simplify, unflatten
-from ..ir.symbols import ZERO, Index, Max, Min, ModularIndexing, hint, product
+from ..ir.symbols import (
+    ZERO,
+    Index,
+    Max,
+    Min,
+    ModularIndexing,
+    UnbackedVar,
+    hint,
+    product,
+    variables,
+)
 from ..ir.tensors import TensorBox, View
 from .pointwise import MAX_BROADCAST_COST
 from .registry import Decline, aten, axis, prims, register_lowering, replaced, result_type
@@ -107,10 +117,9 @@ def select(x: TensorBox, dim: int, position: Any) -> TensorBox:
 
 def checked_position(position: Any, size: Expr) -> Expr:
     position = from_start(position, size)
-    if not (known_le(0, position) and known_le(position, size - 1)):
-        # A size that came from data has no hint that Dynamo could have guarded on.
-        if any(var.name.startswith("u") for var in (position + size).free_symbols):
-            raise Decline("its index may be out of range")
+    is_guarded = not any(isinstance(v, UnbackedVar) for v in variables(position) | variables(size))
+    if not (is_guarded or (known_le(0, position) and known_le(position, size - 1))):
+        raise Decline("its index comes from data, and may be out of range")
     return position
 
 
@@ -153,7 +162,10 @@ def as_strided(x: TensorBox, size: Any, stride: Any, offset: Any = None) -> Tens
     if offset is not None and isinstance(root.data, Buffer):
         raise Decline("its offset counts from the start of a storage that we did not allocate")
     start = own.offset if offset is None else sympy.sympify(offset)
-    layout, order = Layout(result_type().size, tuple(map(sympy.sympify, stride)), start), memory.order
+    layout, order = (
+        Layout(result_type().size, tuple(map(sympy.sympify, stride)), start),
+        memory.order,
+    )
     steps = zip(memory.stride, Layout.dense(root.size, order).stride, root.size, strict=True)
     is_dense = all(n == 1 or known_equal(a, b) for a, b, n in steps)
     if not (is_dense and known_le(0, start) and known_le(layout.extent, memory.numel)):

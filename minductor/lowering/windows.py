@@ -226,14 +226,15 @@ def adaptive_avg_pool_backward(spatial: int, grad: TensorBox, x: TensorBox) -> T
     return _average_backward(grad, _adaptive_windows(spatial, grad.size, x.size), divisor)
 
 
-for _name, _lowering in {
+POOLS: dict[str, Callable[..., Any]] = {
     "max_pool{}d_with_indices": max_pool,
     "adaptive_max_pool{}d": adaptive_max_pool,
     "avg_pool{}d": avg_pool,
     "avg_pool{}d_backward": avg_pool_backward,
     "_adaptive_avg_pool{}d": adaptive_avg_pool,
     "_adaptive_avg_pool{}d_backward": adaptive_avg_pool_backward,
-}.items():
+}
+for _name, _lowering in POOLS.items():
     for _spatial in (2, 3):
         _operator = getattr(aten, _name.format(_spatial)).default
-        register_lowering(_operator)(functools.partial(_lowering, _spatial))  # type: ignore[arg-type]
+        register_lowering(_operator)(functools.partial(_lowering, _spatial))

@@ -12,9 +12,9 @@ from torch._C._dynamo import guards
 Shape = Sequence[int]
 
 # empty_cpu(size, stride, dtype)
-empty_cpu = guards._empty_strided_cpu
+empty_cpu = guards._empty_strided_cpu  # type: ignore[attr-defined]
 # reinterpret(tensor, size, stride, offset): a view, `offset` elements on from `tensor`'s first.
-reinterpret = guards._reinterpret_tensor
+reinterpret = guards._reinterpret_tensor  # type: ignore[attr-defined]
 
 
 def conform(tensor: torch.Tensor, size: Shape, stride: Shape, dtype: torch.dtype) -> torch.Tensor:

@@ -25,15 +25,19 @@ def fuse(graph: DependencyGraph, inputs: set[Buffer], log: list[Decision]) -> No
     while pairs := [pair for pair in candidates(graph) if pair not in refused]:
         fused_into: dict[LoopNest, LoopNest] = {}
         for pair in sorted(pairs, key=lambda pair: -score_fusion(*pair)):
-            first, second = sorted((_latest(n, fused_into) for n in pair), key=graph.position.get)  # type: ignore[arg-type]
+            first, second = sorted(
+                (_latest(n, fused_into) for n in pair), key=graph.position.__getitem__
+            )
             if first is second or (first, second) in refused:
                 continue
             try:
-                fused, reason = try_to_fuse(graph, first, second, inputs)
+                a, b = can_fuse(graph, first, second, inputs)
+                reason = worth_fusing(a, b, graph.position[second] - graph.position[first])
             except Refusal as refusal:
                 refused.add((first, second))
                 log.append(Decision("refuse", (first.name, second.name), str(refusal)))
             else:
+                fused = tidy(LoopNest(a.outer, a.inner, a.members + b.members))
                 graph.merge(first, second, fused)
                 fused_into[first] = fused_into[second] = fused
                 log.append(Decision("fuse", (first.name, second.name), reason))
@@ -64,29 +68,31 @@ def score_fusion(first: LoopNest, second: LoopNest) -> int:
     return sum(shared.values())
 
 
-def try_to_fuse(
+def can_fuse(
     graph: DependencyGraph, first: LoopNest, second: LoopNest, inputs: set[Buffer]
-) -> tuple[LoopNest, str]:
-    """The fused nest and why it is worth having, or a `Refusal`."""
-    is_vertical = any(a.is_write or b.is_write for a, b in shared_accesses(first, second))
-    if not is_vertical and graph.position[second] - graph.position[first] > MAX_HORIZONTAL_DISTANCE:
-        raise Refusal("they are too far apart")
-    members = first.members + second.members
-    values = sum(len(member.body.values) for member in members)
-    buffers = {*first.reads, *first.writes, *second.reads, *second.writes}
-    written = {*first.writes, *second.writes}
-    if values > MAX_FUSED_VALUES or len(buffers - written) > MAX_FUSED_BUFFERS:
-        raise Refusal("the kernel would be too large")
-    if not inputs.isdisjoint(written) and (may_raise(first) or may_raise(second)):
+) -> tuple[LoopNest, LoopNest]:
+    """The two nests in the same loops, if fusing them keeps the answer right; else a `Refusal`."""
+    writes_input = not inputs.isdisjoint([*first.writes, *second.writes])
+    if writes_input and (may_raise(first) or may_raise(second)):
         raise Refusal("an input must not change until every index has been checked")
     if middle := graph.between(first, second) & graph.before[second]:
-        name = min(middle, key=graph.position.get).name  # type: ignore[arg-type]
+        name = min(middle, key=graph.position.__getitem__).name
         raise Refusal(f"it would make a cycle, since {name} must run between them")
+    return align(first, second)
 
-    first, second = align(first, second)
-    shared = {a for a, b in shared_accesses(first, second) if a.index == b.index}
-    saved = sum({dep.buffer: traffic(dep) for dep in shared}.values())
-    if not is_vertical and saved < hint(iterations(first.outer)):
+
+def worth_fusing(first: LoopNest, second: LoopNest, distance: int) -> str:
+    """What two aligned nests gain by fusing, or a `Refusal`. This is about speed alone."""
+    values = sum(len(member.body.values) for member in first.members + second.members)
+    operands = {*first.reads, *second.reads} - {*first.writes, *second.writes}
+    if values > MAX_FUSED_VALUES or len(operands) > MAX_FUSED_BUFFERS:
+        raise Refusal("the kernel would be too large")
+    shared = list(shared_accesses(first, second))
+    saved = sum({a.buffer: traffic(a) for a, b in shared if a.index == b.index}.values())
+    if any(a.is_write or b.is_write for a, b in shared):
+        return f"vertical, sharing {saved} bytes"
+    if distance > MAX_HORIZONTAL_DISTANCE:
+        raise Refusal("they are too far apart")
+    if saved < hint(iterations(first.outer)):
         raise Refusal("they read little of the same data in the same iteration")
-    fused = tidy(LoopNest(first.outer, first.inner, first.members + second.members))
-    return fused, f"{'vertical' if is_vertical else 'horizontal'}, sharing {saved} bytes"
+    return f"horizontal, sharing {saved} bytes"

@@ -2,7 +2,9 @@
 
 First their loops are lined up, which is a guess guided by a buffer that both use. Then comes the
 one rule that makes the result right: wherever one nest writes a buffer that the other uses, both
-must use the same element in the same iteration. Inductor's is `Scheduler.can_fuse`.
+must use the same element in the same iteration. (A reduction's result is not complete until its
+inner loops end, so `passes` later puts its readers in a pass of their own.)
+Inductor's is `Scheduler.can_fuse`.
 """
 
 import itertools
@@ -12,7 +14,7 @@ from dataclasses import replace
 from sympy import Expr
 
 from ..ir.bounds import known_equal
-from ..ir.simplify import exact_quotient, flatten
+from ..ir.simplify import exact_quotient
 from ..ir.symbols import LoopVar, index_text, loop_var
 from .nests import LoopNest, MemoryDep, iterations, stride, traffic
 
@@ -58,36 +60,52 @@ def _describe(nest: LoopNest, dep: MemoryDep) -> str:
 
 def _line_up(first: LoopNest, a: Expr, second: LoopNest, b: Expr) -> tuple[LoopNest, LoopNest]:
     """Pair off the loops of two nests, in the order in which indices `a` and `b` walk memory."""
-    nests = first, second
-    loops = [first.loops, second.loops]
-    same_count = known_equal(*map(iterations, loops))
-    if not same_count:  # a nest with no inner loops may still run once for each row of the other
-        loops = [first.outer, second.outer]
-        if bool(first.inner) == bool(second.inner) or not known_equal(*map(iterations, loops)):
-            raise Refusal(f"their loops differ: {_sizes(first)} and {_sizes(second)}")
-    pieces = _common_refinement(_by_stride(loops[0], a), _by_stride(loops[1], b))
+    if known_equal(iterations(first.loops), iterations(second.loops)):
+        # Element for element. Beside a reduction, a pointwise nest joins the inner loops too.
+        outer, inner, mappings = _pair_off(first, first.loops, a, second, second.loops, b)
+        if inner:
+            first, second = _inside_inner_loops(first), _inside_inner_loops(second)
+    elif bool(first.inner) != bool(second.inner) and _same_rows(first, second):
+        # The nest with no inner loops runs once for each row of the other.
+        outer, _, mappings = _pair_off(first, first.outer, a, second, second.outer, b)
+        inner = [*first.inner, *second.inner]
+    else:
+        raise Refusal(f"their loops differ: {_sizes(first)} and {_sizes(second)}")
+    return first.substitute(outer, inner, mappings[0]), second.substitute(outer, inner, mappings[1])
+
+
+def _same_rows(first: LoopNest, second: LoopNest) -> bool:
+    return known_equal(iterations(first.outer), iterations(second.outer))
+
+
+def _inside_inner_loops(nest: LoopNest) -> LoopNest:
+    members = nest.members if nest.inner else (replace(m, is_inner=True) for m in nest.members)
+    return replace(nest, members=tuple(members))
+
+
+def _pair_off(
+    first: LoopNest,
+    xs: Sequence[LoopVar],
+    a: Expr,
+    second: LoopNest,
+    ys: Sequence[LoopVar],
+    b: Expr,
+) -> tuple[list[LoopVar], list[LoopVar], list[dict[Expr, Expr]]]:
+    """New outer and inner loops to replace both `xs` and `ys`, and each old loop in their terms."""
+    pieces = _common_refinement(_by_stride(xs, a), _by_stride(ys, b))
     if pieces is None:
         raise Refusal(f"their loops cannot be matched: {_sizes(first)} and {_sizes(second)}")
-
-    new: dict[bool, list[LoopVar]] = {False: [], True: []}  # the outer and the inner loops
-    digits: list[dict[LoopVar, list[LoopVar]]] = [{}, {}]
-    for size, *olds in pieces:
-        roles = {old in nest.inner for old, nest in zip(olds, nests, strict=True) if nest.inner}
-        if len(roles) > 1:
+    outer: list[LoopVar] = []
+    inner: list[LoopVar] = []
+    mappings: list[dict[Expr, Expr]] = [{}, {}]
+    for size, x, y in pieces:
+        if first.inner and second.inner and (x in first.inner) != (y in second.inner):
             raise Refusal("they reduce along different dimensions")
-        is_inner = True in roles
-        new[is_inner].append(loop_var(f"{'r' if is_inner else 'i'}{len(new[is_inner])}", size))
-        for old, own in zip(olds, digits, strict=True):
-            own.setdefault(old, []).append(new[is_inner][-1])
-    inner = new[True] if same_count else first.inner or second.inner
-
-    def moved(nest: LoopNest, own: dict[LoopVar, list[LoopVar]]) -> LoopNest:
-        if same_count and inner and not nest.inner:
-            nest = replace(nest, members=tuple(replace(m, is_inner=True) for m in nest.members))
-        mapping = {old: flatten(parts, [p.size for p in parts]) for old, parts in own.items()}
-        return nest.substitute(new[False], inner, mapping)
-
-    return moved(first, digits[0]), moved(second, digits[1])
+        prefix, loops = ("r", inner) if x in first.inner or y in second.inner else ("i", outer)
+        loops.append(loop_var(f"{prefix}{len(loops)}", size))
+        for old, mapping in zip((x, y), mappings, strict=True):
+            mapping[old] = mapping.get(old, 0) * size + loops[-1]  # one more digit of the old loop
+    return outer, inner, mappings
 
 
 def _by_stride(loops: Sequence[LoopVar], index: Expr) -> list[LoopVar]:

@@ -32,7 +32,7 @@ def plan_memory(tasks: Sequence[Task], program: Program, log: list[Decision]) ->
     given = {*buffers_in(program.inputs), *program.constants}
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
-    shared = set()  # ATen may have returned a view of these, or kept a reference
+    shared: set[Buffer] = set()  # ATen may have made a view of these, or kept a reference
     for position, task in enumerate(tasks):
         for buffer in (*task.reads, *task.writes):
             first.setdefault(buffer, position)

@@ -196,7 +196,7 @@ def _counts_as_one(index: Expr, slow: LoopVar, fast: LoopVar) -> bool:
 
 
 def _division_to_remove(nest: LoopNest) -> tuple[LoopVar, Expr] | None:
-    """A loop and a size such that `var // size` or `var % size` appears, and would divide evenly."""
+    """A loop and a size such that `var // size` or `var % size` appears, and divides evenly."""
     for term in (term for index in nest.indices for term in linear_terms(index)):
         if isinstance(term, FloorDiv | ModularIndexing):
             size = term.args[1] if term.args[1] != 1 else term.args[-1]

@@ -1,30 +1,21 @@
-"""A fused nest in, a `KernelPlan` out: the loops that a target prints.
+"""The `KernelPlan`: one kernel's loops, in the form that every target prints.
 
-Inside the outer loops, a plan alternates between passes over the inner loops and scalar steps.
-A reduction's result is only ready after its pass, so softmax has three passes, while its row stays
-in cache. Inductor makes this arrangement separately in each backend.
+Inductor has no such stage. Each of its backends arranges a kernel's loops for itself.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sympy import Expr
 
-from ..ir import ops
-from ..ir.dtypes import identity
-from ..ir.layout import Buffer, Layout
-from ..ir.printer import BodyPrinter, declaration, indent, nest, operator_names
-from ..ir.simplify import simplify
-from ..ir.symbols import ZERO, LoopVar, SizeVar, hint, index_text, variables
-from ..ir.values import LoopBody, Store, Value
-from ..records import Decision, Origin, unique_origins
-from .nests import LoopNest, Member, iterations, walks_columns
-
-MAX_ROW_BYTES = 1 << 18  # a longer row would not stay in cache
+from ..ir.layout import Buffer
+from ..ir.printer import BodyPrinter, declaration, indent, nest
+from ..ir.symbols import ZERO, LoopVar, SizeVar, index_text, variables
+from ..ir.values import LoopBody, Value
+from ..records import Origin
 
 
 @dataclass(frozen=True)
@@ -117,116 +108,3 @@ def _steps_text(steps: Sequence[Step], printer: BodyPrinter) -> list[str]:
         else:
             lines += printer.body(step)
     return lines
-
-
-def stages(members: Sequence[Member]) -> list[int]:
-    """When each member runs, as early as it can. Odd stages are passes over the inner loops."""
-    readable: dict[Buffer, int] = {}  # from which stage a buffer holds its value
-    used: dict[Buffer, int] = {}
-    result = []
-    for member in members:
-        earliest = [
-            (used if dep.is_write else readable).get(dep.buffer, 0) for dep in member.accesses
-        ]
-        stage = max(earliest)
-        stage += stage % 2 != member.is_inner
-        for dep in member.accesses:
-            used[dep.buffer] = max(used.get(dep.buffer, 0), stage)
-        readable[member.operation.store.buffer] = stage + member.is_reduction
-        result.append(stage)
-    return result
-
-
-def plan_kernel(
-    fused: LoopNest, number: int, private: set[Buffer], log: list[Decision]
-) -> KernelPlan:
-    """`private` holds the buffers that nothing outside this nest uses."""
-    member_stages = stages(fused.members)
-    staged: list[list[LoopBody]] = [[] for _ in range(max(member_stages) + 2)]
-    for member, stage in zip(fused.members, member_stages, strict=True):
-        staged[stage].append(member.body)
-    merged = [_merge(group) for group in staged]
-
-    # Where each buffer is kept inside the kernel: a local, and the index into it.
-    homes: dict[Buffer, tuple[Buffer, Expr]] = {}
-    still_read = {load.detail for body in merged for load in body.loads}
-    in_cache = hint(iterations(fused.inner)) * 4 <= MAX_ROW_BYTES and not walks_columns(fused)
-    private = set(private)
-    for member, stage in zip(fused.members, member_stages, strict=True):
-        (store,) = member.body.stores
-        buffer, row = (
-            store.buffer,
-            fused.inner if member.is_inner and not member.is_reduction else (),
-        )
-        if member.is_reduction or (
-            buffer in private and buffer in still_read and (in_cache or not row)
-        ):
-            layout = Layout.dense([var.size for var in row])
-            local = replace(buffer, name=f"{'row' if row else 'acc'}{len(homes)}", layout=layout)
-            homes[buffer] = local, simplify(layout.position(row))
-        elif buffer in still_read:
-            private.discard(buffer)
-
-    def localize(value: Value) -> Value:
-        if value.op == "load" and value.detail in homes:
-            return ops.load(*homes[value.detail])
-        return value
-
-    stores: list[list[Store]] = [[] for _ in merged]
-    for stage, body in enumerate(merged):
-        for store in ops.rewrite(body, {}, localize).stores:
-            if store.buffer not in homes:
-                stores[stage] += [store] * (store.buffer not in private)
-                continue
-            local, index = homes[store.buffer]
-            stores[stage].append(replace(store, buffer=local, index=index))
-            if store.mode is not None:
-                start = ops.constant(identity(store.mode, local.dtype), local.dtype)
-                stores[stage - 1].append(Store(local, index, start))
-                if store.buffer not in private:
-                    stores[stage + 1].append(
-                        Store(store.buffer, store.index, ops.load(local, index))
-                    )
-    for buffer in fused.writes:
-        if buffer in private:
-            log.append(Decision("localize", (buffer.name,), "only one kernel uses it"))
-
-    steps = (
-        Loop.over(fused.inner if stage % 2 else (), (LoopBody(tuple(group)),))
-        for stage, group in enumerate(stores)
-        if group
-    )
-    origins = unique_origins(member.operation.origins for member in fused.members)
-    return KernelPlan(
-        _kernel_name(origins, number),
-        fused.outer,
-        tuple(itertools.chain(*steps)),
-        tuple(local for local, _ in homes.values()),
-        origins,
-        walks_columns(fused),
-    )
-
-
-def _merge(group: Sequence[LoopBody]) -> LoopBody:
-    """One body that does the work of several in turn. A stored value is passed on, not reloaded."""
-    stores: dict[Buffer, Store] = {}
-
-    def forward(value: Value) -> Value:
-        return (
-            stores[value.detail].value if value.op == "load" and value.detail in stores else value
-        )
-
-    for body in group:
-        (store,) = ops.rewrite(body, {}, forward).stores
-        stores[store.buffer] = store
-    return LoopBody(tuple(stores.values()))
-
-
-def _kernel_name(origins: Sequence[Origin], number: int) -> str:
-    """Named after the last operators in it, which are the ones that its results come from."""
-    words = [
-        word.strip("_")
-        for word in operator_names(origins)
-        if word.isascii() and word.isidentifier()
-    ]
-    return "_".join(["fused", *words[-4:], str(number)])

@@ -12,7 +12,8 @@ from .dependencies import DependencyGraph, Node, live_operations
 from .fusion import fuse
 from .memory import MemoryPlan, Task, plan_memory
 from .nests import LoopNest
-from .plan import KernelPlan, plan_kernel
+from .passes import plan_kernel
+from .plan import KernelPlan
 from .splitting import split_if_long
 
 

@@ -22,7 +22,7 @@ COLUMNS_PER_STEP = 64  # a thread with fewer would use only part of each cache l
 
 
 def split_if_long(nest: LoopNest, workers: int, work: int, log: list[Decision]) -> list[LoopNest]:
-    """`nest`; or two nests, if it is a reduction of at least `work` that cannot occupy `workers`."""
+    """Two nests, if this is a reduction of at least `work` that cannot occupy `workers`."""
     (member,) = nest.members
     results = hint(iterations(nest.outer))
     steps = results // COLUMNS_PER_STEP if walks_columns(nest) else results

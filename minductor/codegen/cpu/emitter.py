@@ -3,14 +3,13 @@
 import re
 from collections.abc import Sequence
 
-import numpy
 import torch
 from sympy import Expr
 
 from ...ir import ops
 from ...ir.dtypes import HALVES, INTEGERS, dtype_name
 from ...ir.layout import Buffer
-from ...ir.printer import INFIX, BodyPrinter, bracket, indent
+from ...ir.printer import INFIX, BodyPrinter, bracket, indent, number_text
 from ...ir.simplify import simplify, unflatten
 from ...ir.symbols import ZERO, FloorDiv, SizeVar, Var, index_text, loop_var, varies
 from ...ir.values import Store, Value
@@ -70,7 +69,8 @@ class NumbaPrinter(BodyPrinter):
         kind = storage_type(value.dtype)
         match value.op:
             case "constant":
-                return _constant(value.detail, value.dtype)
+                is_pythons = value.dtype in (torch.bool, torch.float64)
+                return number_text(value) if is_pythons else f"{kind}({number_text(value)})"
             case "host_scalar":
                 return self.parameters[value.detail] + " != 0" * (value.dtype == torch.bool)
             case "load" if value.detail in self.variables:
@@ -117,14 +117,6 @@ class NumbaPrinter(BodyPrinter):
 
     def variable(self, var: Var) -> str:
         return self.parameters[var.name] if isinstance(var, SizeVar) else super().variable(var)
-
-
-def _constant(number: float, dtype: torch.dtype) -> str:
-    if dtype == torch.float32:
-        return f"float32({numpy.float32(number)!s})"
-    return (
-        repr(number) if dtype in (torch.bool, torch.float64) else f"{dtype_name(dtype)}({number})"
-    )
 
 
 def _conversion(text: str, source: torch.dtype, dtype: torch.dtype) -> str:

@@ -1,7 +1,7 @@
 """Writes out innermost loops that are shorter than a vector.
 
 LLVM vectorises innermost loops only. With a loop of three out of the way, it can vectorise the one
-around it. Inductor unrolls short reductions while lowering, and leaves the rest to the C++ compiler.
+around it. Inductor unrolls short reductions while lowering, and leaves the rest to C++.
 """
 
 from collections.abc import Sequence
