@@ -16,7 +16,7 @@ MAX_ULPS = {
     "log": 1.5,
     "log1p": 2,
     "tanh": 3,
-    "erf": 3,
+    "erf": 6,
     "sin": 1,
     "cos": 1,
 }

@@ -1,4 +1,4 @@
-"""An FX graph as a stage of the pipeline: its text, and where each node came from."""
+"""An FX graph as a stage of the pipeline: its text, and what is known about each node."""
 
 import functools
 import operator
@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._guards import detect_fake_mode
+from torch.utils._pytree import tree_leaves
 
 from ..records import Origin
 
@@ -79,3 +81,20 @@ def node_text(node: fx.Node) -> str:
     arguments = [*map(repr, node.args), *(f"{k}={v!r}" for k, v in node.kwargs.items())]
     receiver = f"{arguments.pop(0)}." if node.op == "call_method" else ""
     return f"{result} = {receiver}{operator_name(node.target)}({', '.join(arguments)})"
+
+
+def fake_result(node: fx.Node) -> Any:
+    args, kwargs = fx.map_arg((node.args, node.kwargs), lambda n: n.meta.get("val"))
+    with detect_fake_mode(tree_leaves((args, kwargs))):  # type: ignore[union-attr]
+        return node.target(*args, **kwargs)  # type: ignore[operator]
+
+
+def base(node: fx.Node) -> fx.Node:
+    """The node that owns the memory which `node` is a view of."""
+    while node.target is operator.getitem or getattr(node.target, "is_view", False):
+        node = node.all_input_nodes[0]
+    return node
+
+
+def mutates(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable

@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._guards import detect_fake_mode
 from torch.utils._pytree import tree_leaves
 
 from ..options import Options
 from ..records import Decision
-from .graphs import FxGraph
+from .graphs import FxGraph, base, fake_result, mutates
+from .in_place import update_in_place
 from .rules import RULES
 
 aten = torch.ops.aten
@@ -30,6 +30,9 @@ def run_passes(stage: FxGraph, options: Options, decisions: list[Decision]) -> F
     if options.graph_passes:
         simplify(stage.graph, [fold_constants, *RULES, common_subexpressions()], decisions)
     remove_dead_code(stage.graph)
+    if options.buffer_reuse:  # last, because the graph is no longer functional after it
+        update_in_place(stage.graph, decisions)
+        remove_dead_code(stage.graph)
     return stage
 
 
@@ -45,7 +48,7 @@ Rule = Callable[[fx.Node], fx.Node | None]
 def simplify(graph: fx.Graph, rules: list[Rule], decisions: list[Decision]) -> None:
     """Offer each node to each rule, in one sweep. Operands come first, so rewrites cascade."""
     # Where memory is returned or written, it matters which tensor a value is in.
-    impure = [node for node in graph.nodes if node.op == "output" or _mutates(node)]
+    impure = [node for node in graph.nodes if node.op == "output" or mutates(node)]
     exposed = {base(argument) for node in impure for argument in node.all_input_nodes}
     mutated = {base(node.all_input_nodes[0]) for node in impure if node.op != "output"}
     for node in list(graph.nodes):
@@ -57,7 +60,7 @@ def simplify(graph: fx.Graph, rules: list[Rule], decisions: list[Decision]) -> N
             if new is None:
                 continue
             if "val" not in new.meta:  # the rule has just made it
-                new.meta = {**node.meta, "val": _fake_result(new)}
+                new.meta = {**node.meta, "val": fake_result(new)}
             if _layout(new) == _layout(node) and base(new) not in mutated:
                 decisions.append(Decision("rewrite", (node.name,), str(rule.__doc__)))
                 node.replace_all_uses_with(new)
@@ -106,24 +109,7 @@ def infer_types(graph: fx.Graph) -> None:
         if node.op == "call_function" and "unbacked_bindings" not in node.meta:
             is_aten = isinstance(node.target, torch._ops.OpOverload) and not node.is_impure()
             if is_aten or node.target is operator.getitem or "val" not in node.meta:
-                node.meta["val"] = _fake_result(node)
-
-
-def _fake_result(node: fx.Node) -> Any:
-    args, kwargs = fx.map_arg((node.args, node.kwargs), lambda n: n.meta.get("val"))
-    with detect_fake_mode(tree_leaves((args, kwargs))):  # type: ignore[union-attr]
-        return node.target(*args, **kwargs)  # type: ignore[operator]
-
-
-def base(node: fx.Node) -> fx.Node:
-    """The node that owns the memory which `node` is a view of."""
-    while node.target is operator.getitem or getattr(node.target, "is_view", False):
-        node = node.all_input_nodes[0]
-    return node
-
-
-def _mutates(node: fx.Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+                node.meta["val"] = fake_result(node)
 
 
 def _is_pure_aten(node: fx.Node) -> bool:

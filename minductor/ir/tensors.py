@@ -123,10 +123,15 @@ class Scatter(Loops):
 
     def fill(self, buffer: Buffer, owner: TensorBox) -> None:
         self.base.copy_into(buffer, buffer.layout)
+        self.write(ReinterpretView(buffer, buffer.layout), owner)
+
+    def write(self, target: ReinterpretView, owner: TensorBox) -> None:
+        """Add the loops that make the writes, to memory that already holds `base`."""
         if product(self.ranges) != 0:
             index = loop_vars("i", self.ranges)
             place, value, mask = self.inner_fn(index)
-            store = Store(buffer, simplify(buffer.layout.position(place)), value, self.mode, mask)
+            position = simplify(target.layout.position(place))
+            store = Store(target.buffer, position, value, self.mode, mask)
             # A loop that is itself a coordinate of the place cannot make two writes collide.
             outer = [i for i in index if i in place]
             owner.add_loops(outer, [i for i in index if i not in outer], store, is_scatter=True)

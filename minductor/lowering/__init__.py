@@ -4,4 +4,4 @@
 adds it to the `registry`. An operator that has none becomes a call to ATen, made by `extern`.
 """
 
-from . import creation, indexing, joins, pointwise, random, reductions, views, windows  # noqa: F401
+from . import creation, indexing, joins, mutation, pointwise, random, reductions, views, windows  # noqa: F401

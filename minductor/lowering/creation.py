@@ -5,7 +5,6 @@ from typing import Any
 import torch
 
 from ..ir import ops
-from ..ir.layout import Layout
 from ..ir.symbols import Index
 from ..ir.tensors import TensorBox
 from ..ir.values import Value
@@ -59,14 +58,3 @@ def arange(start: Any, end: Any, step: Any = 1, **_: Any) -> TensorBox:
 
 
 register_lowering(prims.iota)(lambda length, *, start, step, **_: arange(start, None, step))
-
-
-@register_lowering(aten.copy_.default)
-def copy_(x: TensorBox, source: TensorBox, non_blocking: bool = False) -> TensorBox:
-    """The one mutation in a functional graph: AOTAutograd ends with it, to update an input."""
-    target = x.as_eager_tensor("it is mutated")
-    new = converted(source)
-    if source.realize().storage is target.buffer.storage:  # it must not read what it has written
-        new = TensorBox(new.copy(Layout.dense(x.size), "it overlaps the tensor that it replaces"))
-    new.copy_into(target.buffer, target.layout)
-    return x

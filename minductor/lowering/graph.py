@@ -9,13 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 import sympy
-import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..errors import blame
 from ..frontend.decompositions import overloads
-from ..frontend.graphs import FxGraph, origin
+from ..frontend.graphs import FxGraph, mutates, origin
 from ..ir.layout import Buffer
 from ..ir.printer import identifier
 from ..ir.program import Program, Site, lowering_at
@@ -25,7 +24,7 @@ from ..options import Options
 from ..records import Origin, unique_origins
 from . import extern
 from .fakes import Fakes, Supports, overlaps
-from .registry import LOWERINGS, Decline, aten, pointwise_result
+from .registry import LOWERINGS, Decline, pointwise_result
 from .sizes import SYMBOLIC, readings
 
 # Inlining is recursion, so a long chain of operators has to be cut somewhere.
@@ -95,7 +94,7 @@ class GraphLowering:
         is_checked = "unbacked_bindings" in node.meta  # tracing assumed something about its result
         if isinstance(fake, SYMBOLIC) and not is_checked and not self.fakes.obstacle(fake):
             return self.fakes.sizes.convert(fake)  # arithmetic on sizes: sympy has the answer
-        if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
+        if mutates(node):
             for box in boxes_in(list(self.values.values())):  # formulas must not see the new data
                 box.realize("it is needed after a mutation")
         try:
@@ -122,7 +121,7 @@ class GraphLowering:
                 if overlaps(layout):
                     raise Decline("its result's elements overlap in memory")
                 has_gaps = layout.extent != layout.numel or str(fake.storage_offset()) != "0"
-                if self.sees_storage and has_gaps and node.target is not aten.copy_.default:
+                if self.sees_storage and has_gaps and not mutates(node):
                     raise Decline("as_strided may read between its result's elements")
         return self.lowerings[node.target]
 
@@ -139,7 +138,7 @@ class GraphLowering:
             Site(self.program, origins(), tree_map_only(Tensor, self.fakes.type, fake))
         ):
             result = lowering(*args, **kwargs)
-            if node.target is aten.copy_.default:
+            if mutates(node):
                 return result
             results = [result] if isinstance(fake, Tensor) else list(result)
             for position, one in enumerate(tree_leaves(fake)):

@@ -1,5 +1,5 @@
 """All that generated code imports. It depends on no other part of minductor.
 
 `tensors` serves every wrapper. The rest serves Numba kernels: `launcher` holds the decorator,
-`intrinsics` and `vector_math` what they call, and `jit`, `cache` and `threads` the plumbing.
+`intrinsics`, `vector_math` and `library_math` what they call, and the others the plumbing.
 """

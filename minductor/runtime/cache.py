@@ -18,7 +18,7 @@ from pathlib import Path
 import llvmlite
 import numba
 
-from . import jit
+from . import jit, library_math
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def directory() -> Path:
 def _environment() -> bytes:
     """All that decides the machine code, other than the kernel itself."""
     runtime = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    versions = sys.version, numba.__version__, llvmlite.__version__
+    versions = sys.version, numba.__version__, llvmlite.__version__, library_math.vector_versions()
     return hashlib.sha256(repr((runtime, versions, jit.host())).encode()).digest()
 
 

@@ -1,7 +1,7 @@
 """The small operations that generated Numba kernels call, each with PyTorch's meaning.
 
-None of them stops LLVM from vectorising the loop around it, apart from the C library calls at
-the end. Inductor keeps its equivalents in `torch/csrc/inductor/cpp_prefix.h`.
+None of them stops LLVM from vectorising the loop around it. Inductor keeps its equivalents in
+`torch/csrc/inductor/cpp_prefix.h`.
 """
 
 from collections.abc import Callable
@@ -76,18 +76,24 @@ def reduce_prod(total: Scalar, x: Scalar) -> Scalar:
     return x.new(x.builder.fmul(total.value, x.value, flags=["reassoc"]))
 
 
+def _either_zero(extreme: Scalar) -> Scalar:
+    """Eager does not put -0.0 below 0.0 either, and doing so nearly doubles the instructions."""
+    extreme.value.fastmath.add("nsz")
+    return extreme
+
+
 @inline
 def reduce_max(best: Scalar, x: Scalar) -> Scalar:
     if x.type == types.boolean:
         return best | x
-    return best.call("llvm.maximum", x) if x.is_float else where(best > x, best, x)
+    return _either_zero(best.call("llvm.maximum", x)) if x.is_float else where(best > x, best, x)
 
 
 @inline
 def reduce_min(best: Scalar, x: Scalar) -> Scalar:
     if x.type == types.boolean:
         return best & x
-    return best.call("llvm.minimum", x) if x.is_float else where(best < x, best, x)
+    return _either_zero(best.call("llvm.minimum", x)) if x.is_float else where(best < x, best, x)
 
 
 # Conversions. Numba has no 16-bit floats on the CPU, so kernels hold their bits in a uint16.
@@ -182,18 +188,14 @@ def _unary(name: str) -> Callable[[Scalar], Scalar]:
     return inline(lambda x: x.call(name))
 
 
-def _binary(name: str) -> Callable[[Scalar, Scalar], Scalar]:
-    return inline(lambda a, b: a.call(name, b))
-
-
 # One instruction each.
 sqrt, fabs = _unary("llvm.sqrt"), _unary("llvm.fabs")
 floor, ceil = _unary("llvm.floor"), _unary("llvm.ceil")
 trunc, rint = _unary("llvm.trunc"), _unary("llvm.rint")
-copysign = _binary("llvm.copysign")
+copysign = inline(lambda a, b: a.call("llvm.copysign", b))
 
-# The C library computes these one element at a time. `vector_math` has the common functions.
-asin, acos, atan, tan = map(_unary, ("asin", "acos", "atan", "tan"))
-sinh, cosh, asinh, acosh, atanh = map(_unary, ("sinh", "cosh", "asinh", "acosh", "atanh"))
-log2, log10, exp2, erfc, lgamma = map(_unary, ("log2", "log10", "exp2", "erfc", "lgamma"))
-atan2, fmod, hypot, nextafter, power = map(_binary, ("atan2", "fmod", "hypot", "nextafter", "pow"))
+
+@inline
+def fmod(a: Scalar, b: Scalar) -> Scalar:
+    """This one is done a lane at a time, but the rest of its loop stays vectorised."""
+    return a.new(a.builder.frem(a.value, b.value))

@@ -15,6 +15,7 @@ from typing import Any
 import mpmath
 from numba import types
 
+from . import library_math
 from .intrinsics import copysign, fma, rint, where
 from .scalars import Scalar, inline
 
@@ -33,23 +34,32 @@ class Format:
     exp_terms: int
     log_terms: int
     erf_terms: int
-    erfc_terms: int
     erf_saturates: float  # where erf rounds to 1
 
 
 FORMATS = {
-    32: Format(types.int32, 23, 127, 5, 3, 7, 9, 4.0),
-    64: Format(types.int64, 52, 1023, 11, 7, 13, 26, 6.0),
+    32: Format(types.int32, 23, 127, 5, 3, 8, 4.0),
+    64: Format(types.int64, 52, 1023, 11, 7, 23, 6.0),
 }
 
 
 @functools.cache
-def fit(function: Callable[[Any], Any], low: float, high: float, terms: int) -> list[float]:
-    """The coefficients, highest first, of a near-best polynomial for `function` on an interval."""
-    angles = [exact.pi * (k + 0.5) / terms for k in range(terms)]
-    chebyshev_nodes = [(low + high) / 2 + (high - low) / 2 * exact.cos(a) for a in angles]
-    powers = exact.matrix([[x**k for k in reversed(range(terms))] for x in chebyshev_nodes])
-    return [float(c) for c in exact.lu_solve(powers, [function(x) for x in chebyshev_nodes])]
+def fit(
+    function: Callable[[Any], Any],
+    low: float,
+    high: float,
+    terms: int,
+    weight: Callable[[Any], Any] = lambda x: 1,
+) -> list[float]:
+    """The coefficients, highest first, of a near-best polynomial for `function` on an interval.
+
+    It is the least-squares fit at Chebyshev's nodes, which crowd together at the interval's ends.
+    """
+    angles = [exact.pi * (k + 0.5) / (2 * terms) for k in range(2 * terms)]
+    nodes = [(low + high) / 2 + (high - low) / 2 * exact.cos(angle) for angle in angles]
+    weighted = [(x, weight(x)) for x in nodes]
+    powers = exact.matrix([[w * x**k for k in reversed(range(terms))] for x, w in weighted])
+    return [float(c) for c in exact.lu_solve(powers, [w * function(x) for x, w in weighted])]
 
 
 def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
@@ -152,25 +162,25 @@ def log1p(x: Scalar) -> Scalar:
     return copysign(log(rounded) + where(lost.equals(lost), lost, 0), x)
 
 
-def _erf_tail(z: Any) -> Any:
-    return exact.erf(exact.sqrt(z)) / exact.sqrt(z) - 1
+def _erf_root(x: Any) -> Any:
+    return (exact.erfc(x) ** -0.125 - 1) / x
 
 
-@functools.cache
-def _log_erfc_around(centre: float) -> Callable[[Any], Any]:
-    return lambda t: exact.log(exact.erfc(t + centre))
+def _erf_sensitivity(x: Any) -> Any:
+    """How much an error in `_erf_root` changes erf, relatively. Far out, it hardly matters."""
+    return x * exact.erfc(x) ** 1.125 / exact.erf(x)
 
 
 @inline
 def erf(x: Scalar) -> Scalar:
+    """1 - erf(x) falls so fast that no polynomial follows it, but one does follow its 8th root."""
     form = FORMATS[x.bits]
-    near = fma(x, polynomial(x * x, fit(_erf_tail, 0, 1, form.erf_terms)), x)
-    # Further out, 1 - erf(x) falls like exp(-x*x), and its logarithm is the smooth thing to fit.
-    centre, radius = (form.erf_saturates + 1) / 2, (form.erf_saturates - 1) / 2
-    coefficients = fit(_log_erfc_around(centre), -radius, radius, form.erfc_terms)
-    k, p = _reduce_exp(polynomial(_at_most(abs(x), form.erf_saturates) - centre, coefficients))
-    scale = _power_of_two(k, x)
-    return where(abs(x) < 1, near, copysign(1 - fma(p, scale, scale), x))
+    size = _at_most(abs(x), form.erf_saturates)
+    coefficients = fit(_erf_root, 0, form.erf_saturates, form.erf_terms, _erf_sensitivity)
+    u = size * polynomial(size, coefficients)  # (1 + u)**-8 = 1 - erf
+    for _ in range(3):
+        u = fma(u, u, u + u)  # (1 + u)**2 - 1, without cancellation near zero
+    return copysign(u / (u + 1), x)
 
 
 def _sine_of_turns(z: Any) -> Any:
@@ -197,9 +207,13 @@ def _shifted_sine(x: Scalar, half_turns: float) -> Scalar:
 
 @inline
 def sin(x: Scalar) -> Scalar:
-    return where(x.equals(0), x, _shifted_sine(x, 0.0)) if x.bits == 32 else x.call("sin")
+    return (
+        where(x.equals(0), x, _shifted_sine(x, 0.0))
+        if x.bits == 32
+        else library_math.call("sin", x)
+    )
 
 
 @inline
 def cos(x: Scalar) -> Scalar:
-    return _shifted_sine(x, 0.5) if x.bits == 32 else x.call("cos")
+    return _shifted_sine(x, 0.5) if x.bits == 32 else library_math.call("cos", x)

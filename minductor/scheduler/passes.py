@@ -91,7 +91,8 @@ def _merge(group: Sequence[LoopBody]) -> LoopBody:
 
 def choose_locals(nest: LoopNest, handed_on: set[Buffer]) -> dict[Buffer, Home]:
     """A variable for each accumulator; and a variable or a row for what phases pass each other."""
-    row_is_cached = hint(iterations(nest.inner)) <= MAX_ROW_ELEMENTS and not walks_columns(nest)
+    rows_at_once = 16 if walks_columns(nest) else 1  # columns come a cache line at a time
+    row_is_cached = rows_at_once * hint(iterations(nest.inner)) <= MAX_ROW_ELEMENTS
     homes: dict[Buffer, Home] = {}
     for member in nest.members:
         buffer = member.operation.store.buffer

@@ -16,8 +16,9 @@ from ...scheduler.plan import KernelPlan
 from ..target import KernelCode
 from .cascade import cascade_sums
 from .emitter import emit_kernel
+from .parallel import share_between_threads
 from .peeling import peel_loops
-from .tiling import share_between_threads, tile_columns, tile_transposes
+from .tiling import tile_lanes, tile_transposes
 from .unrolling import unroll_short_loops
 
 
@@ -35,7 +36,8 @@ class NumbaTarget:
     def optimise(self, plan: KernelPlan, options: Options) -> KernelPlan:
         plan = cascade_sums(plan, options.block_size)
         if options.tiling:
-            plan = tile_transposes(tile_columns(plan, self.workers(), options), options)
+            plan = tile_lanes(plan, self.workers(), options.block_size)
+            plan = tile_transposes(plan, options.block_size)
         plan = share_between_threads(plan, self.workers(), options.block_size)
         if options.unrolling:
             plan = unroll_short_loops(plan)

@@ -14,7 +14,7 @@ from ...ir.simplify import simplify, unflatten
 from ...ir.symbols import ZERO, FloorDiv, SizeVar, Var, index_text, loop_var, varies
 from ...ir.values import Store, Value
 from ...options import Options
-from ...runtime import faults, intrinsics, vector_math
+from ...runtime import faults, intrinsics, library_math, vector_math
 from ...scheduler.nests import iterations
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies, range_text
 from ..target import KernelCode
@@ -28,7 +28,7 @@ INTEGER_SPELLINGS = {"add": "wrapping_add", "sub": "wrapping_sub", "mul": "wrapp
 
 # Where each name that a kernel may use is imported from.
 MODULES = {
-    **{name: vector_math.__name__ for name in ops.SCALAR_OPS if hasattr(vector_math, name)},
+    **{n: m.__name__ for m in (vector_math, library_math) for n in ops.SCALAR_OPS if hasattr(m, n)},
     **{name: intrinsics.__name__ for name in vars(intrinsics) if name.islower()},
     **dict.fromkeys(("kernel", "pointer"), "minductor.runtime.launcher"),
     **dict.fromkeys((*FAULT_NAMES.values(), "OUT_OF_MEMORY"), faults.__name__),

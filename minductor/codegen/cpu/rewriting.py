@@ -9,7 +9,7 @@ from ...ir import ops
 from ...ir.simplify import simplify
 from ...ir.symbols import ZERO, LoopVar, Min, ceil_div, loop_var
 from ...ir.values import LoopBody
-from ...scheduler.plan import Loop, Step
+from ...scheduler.plan import KernelPlan, Loop, Step
 
 
 def map_bodies(
@@ -23,6 +23,10 @@ def map_bodies(
         else:
             changed += change(step)
     return tuple(changed)
+
+
+def is_flat(plan: KernelPlan) -> bool:
+    return not any(isinstance(step, Loop) for step in plan.steps)
 
 
 def substitute(steps: Sequence[Step], mapping: Mapping[Expr, Expr]) -> tuple[Step, ...]:

@@ -1,103 +1,130 @@
-"""Arranges a plan's outer loops for vectors, caches and threads.
+"""Cuts outer loops into tiles, so that the innermost loop is long and runs along memory.
 
-Inductor's counterparts are `TilingSelect` and `decide_parallel_depth`, in `codegen/cpp.py`.
+Inductor's counterparts are `TilingSelect` and `CppTile2DKernel`, in `codegen/cpp.py`.
 """
 
 import math
 from dataclasses import replace
 
 from ...ir import ops
-from ...ir.layout import Layout
-from ...ir.symbols import hint
-from ...ir.values import LoopBody, Value
-from ...options import Options
+from ...ir.layout import Buffer, Layout
+from ...ir.simplify import simplify
+from ...ir.symbols import LoopVar, hint
+from ...ir.values import LoopBody, Store, Value, indirect_variables
 from ...scheduler.nests import MemoryDep, iterations, stride, traffic
-from ...scheduler.plan import KernelPlan, Loop, Step, bodies
-from .rewriting import Blocks, map_bodies, substitute
+from ...scheduler.passes import MAX_ROW_ELEMENTS
+from ...scheduler.plan import KernelPlan, Loop, Step, bodies, walk
+from .rewriting import Blocks, is_flat, map_bodies, substitute
 
 CACHE_LINE = 16  # in float32 elements
-MAX_COLUMNS = 1024  # their accumulators must stay in the first-level cache
-TILE = 32
-STEPS_PER_THREAD = 8  # with this many, one step more or less leaves no thread idle for long
+MAX_LANES = 1024  # their accumulators must stay in the first-level cache
+SHORT_ROW_LANES = 128
+TILE = 64
 
 
-def tile_columns(plan: KernelPlan, workers: int, options: Options) -> KernelPlan:
-    """Reduce many neighbouring columns at once, so that the innermost loop runs along memory.
+def tile_lanes(plan: KernelPlan, workers: int, block_size: int) -> KernelPlan:
+    """Run many outer iterations side by side, as the lanes of a new innermost loop.
 
-    Each scalar local becomes an array, with one element for each column.
+    That suits columns, which are contiguous across lanes, and rows too short to fill a vector.
+    Every local gains a last dimension, with one element for each lane.
     """
-    if not plan.walks_columns or any(local.layout.size for local in plan.locals):
+    if not (plan.walks_columns or _has_short_rows(plan)):
         return plan
-    *others, column = plan.outer
-    tiles = math.ceil(workers / max(hint(iterations(others)), 1))
-    tiles *= math.ceil(hint(column.size) / (tiles * MAX_COLUMNS)) or 1
-    width = CACHE_LINE * math.ceil(max(hint(column.size), 1) / (tiles * CACHE_LINE))
-    blocks = Blocks.of(column, min(width, options.block_size))
+    *others, var = plan.outer
+    blocks = Blocks.of(var, min(_lane_count(plan, workers), block_size))
     lane = blocks.within
-    arrays = {local: replace(local, layout=Layout.dense([lane.size])) for local in plan.locals}
+    widened = {
+        local: replace(local, layout=Layout.dense([*local.layout.size, lane.size]))
+        for local in plan.locals
+    }
 
     def read_lane(value: Value) -> Value:
-        is_local = value.op == "load" and value.detail in arrays
-        return ops.load(arrays[value.detail], lane) if is_local else value
+        if value.op == "load" and value.detail in widened:
+            return ops.load(widened[value.detail], value.index * lane.size + lane)
+        return value
+
+    def write_lane(store: Store) -> Store:
+        if store.buffer not in widened:
+            return store
+        index = simplify(store.index * lane.size + lane)
+        return replace(store, buffer=widened[store.buffer], index=index)
 
     def across_lanes(body: LoopBody) -> list[Step]:
-        stores = (
-            replace(store, buffer=arrays[store.buffer], index=lane)
-            if store.buffer in arrays
-            else store
-            for store in ops.rewrite(body, {column: blocks.position}, read_lane).stores
-        )
-        return [blocks.loop_within([LoopBody(tuple(stores))])]
+        stores = ops.rewrite(body, {var: blocks.position}, read_lane).stores
+        return [blocks.loop_within([LoopBody(tuple(map(write_lane, stores)))])]
 
     steps = map_bodies(plan.steps, across_lanes)
-    return replace(plan, outer=(*others, blocks.block), steps=steps, locals=tuple(arrays.values()))
+    return replace(plan, outer=(*others, blocks.block), steps=steps, locals=(*widened.values(),))
 
 
-def tile_transposes(plan: KernelPlan, options: Options) -> KernelPlan:
-    """Work in small squares where one tensor is read across the rows of the others.
+def _has_short_rows(plan: KernelPlan) -> bool:
+    lengths = [hint(step.var.size) for step in walk(plan.steps) if isinstance(step, Loop)]
+    has_lanes = bool(plan.outer) and hint(plan.outer[-1].size) >= CACHE_LINE
+    return has_lanes and bool(lengths) and all(n < 16 and n != 8 for n in lengths)
 
-    A cache line that is loaded for one element is then still there when its neighbours are wanted.
+
+def _lane_count(plan: KernelPlan, workers: int) -> int:
+    """As many as stay in cache and leave every thread a tile, in whole cache lines."""
+    *others, var = plan.outer
+    columns = max(hint(var.size), 1)
+    per_lane = max((hint(local.layout.numel) for local in plan.locals), default=1)
+    widest = min(MAX_LANES if plan.walks_columns else SHORT_ROW_LANES, MAX_ROW_ELEMENTS // per_lane)
+    tiles = math.ceil(workers / max(hint(iterations(others)), 1))
+    tiles *= math.ceil(columns / (tiles * max(widest, CACHE_LINE)))
+    return CACHE_LINE * math.ceil(columns / (tiles * CACHE_LINE))
+
+
+def tile_transposes(plan: KernelPlan, block_size: int) -> KernelPlan:
+    """Work in squares where one tensor is read across the rows of the others.
+
+    Each square of that tensor is first copied to a local, along its own rows. Read where they
+    are, rows that lie a power of two apart would keep evicting each other from the cache.
     """
-    if len(plan.outer) < 2 or not _is_flat(plan):
+    if len(plan.outer) < 2 or not is_flat(plan):
         return plan
     *others, fast = plan.outer
-    loads = [MemoryDep(v.detail, v.index, False) for body in bodies(plan.steps) for v in body.loads]
-    across = [
-        var
-        for load in loads
-        for var in others
-        if stride(load.index, var) == 1
-        and stride(load.index, fast) >= CACHE_LINE
-        and traffic(load) > options.block_size * 8
-    ]
-    if not across:
+    loads = [load for body in bodies(plan.steps) for load in body.loads]
+    crossing = {
+        var: [load for load in loads if _crosses(load, var, fast, block_size)] for var in others
+    }
+    slow = max(others, key=lambda var: len(crossing[var]))
+    if not crossing[slow]:
         return plan
-    size = min(TILE, options.block_size)
-    rows, columns = Blocks.of(across[0], size), Blocks.of(fast, size)
-    steps = substitute(plan.steps, {across[0]: rows.position, fast: columns.position})
-    outer = (*(var for var in others if var != across[0]), rows.block, columns.block)
-    return replace(plan, outer=outer, steps=(rows.loop_within([columns.loop_within(steps)]),))
+
+    rows, columns = (Blocks.of(var, min(TILE, block_size)) for var in (slow, fast))
+    layout = Layout.dense([columns.within.size, rows.within.size])
+    tiles: dict[Value, Buffer] = {
+        load: replace(load.detail, name=f"tile{k}", layout=layout, alias_of=None)
+        for k, load in enumerate(crossing[slow])
+    }
+    # The copies are written in the old variables, so that one substitution serves both loops.
+    place = layout.position([fast, slow]) - layout.position(
+        [columns.position - columns.within, rows.position - rows.within]
+    )
+
+    def from_tile(value: Value) -> Value:
+        return ops.load(tiles[value], place) if value in tiles else value
+
+    fill = LoopBody(tuple(Store(tile, place, load) for load, tile in tiles.items()))
+    compute = map_bodies(plan.steps, lambda body: [ops.rewrite(body, {}, from_tile)])
+    steps = (
+        columns.loop_within([rows.loop_within([fill])]),
+        rows.loop_within([columns.loop_within(compute)]),
+    )
+    return replace(
+        plan,
+        outer=(*(var for var in others if var != slow), rows.block, columns.block),
+        steps=substitute(steps, {slow: rows.position, fast: columns.position}),
+        locals=(*plan.locals, *tiles.values()),
+    )
 
 
-def share_between_threads(plan: KernelPlan, workers: int, block_size: int) -> KernelPlan:
-    """Keep as few outer loops as give every thread enough steps, and make the rest serial.
-
-    A kernel counts through its outer loops with one flat step, and divides to recover them.
-    """
-    outer, steps = list(plan.outer), plan.steps
-    enough = STEPS_PER_THREAD * workers
-    count = next((k for k in range(1, len(outer)) if hint(iterations(outer[:k])) >= enough), None)
-    if count is None and len(outer) > 1 and _is_flat(plan):
-        # The innermost loop has to stay a plain loop, or it would not be vectorised.
-        if hint(outer[-1].size) <= block_size:
-            count = len(outer) - 1
-        else:
-            blocks = Blocks.of(outer[-1], block_size)
-            steps = (blocks.loop_within(substitute(steps, {outer[-1]: blocks.position})),)
-            outer[-1] = blocks.block
-    count = count or len(outer)
-    return replace(plan, outer=tuple(outer[:count]), steps=Loop.over(outer[count:], steps))
-
-
-def _is_flat(plan: KernelPlan) -> bool:
-    return not any(isinstance(step, Loop) for step in plan.steps)
+def _crosses(load: Value, slow: LoopVar, fast: LoopVar, block_size: int) -> bool:
+    """Whether a large, plain load is contiguous along `slow`, and far from it along `fast`."""
+    return (
+        not load.args
+        and not indirect_variables(load.index)
+        and stride(load.index, slow) == 1
+        and stride(load.index, fast) >= min(CACHE_LINE, block_size)
+        and traffic(MemoryDep(load.detail, load.index, False)) > 8 * block_size
+    )

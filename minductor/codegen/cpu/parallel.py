@@ -1,0 +1,30 @@
+"""Chooses the loops that threads share out. Inductor's is `decide_parallel_depth`."""
+
+from dataclasses import replace
+
+from ...ir.symbols import hint
+from ...scheduler.nests import iterations
+from ...scheduler.plan import KernelPlan, Loop
+from .rewriting import Blocks, is_flat, substitute
+
+STEPS_PER_THREAD = 8  # with this many, one step more or less leaves no thread idle for long
+
+
+def share_between_threads(plan: KernelPlan, workers: int, block_size: int) -> KernelPlan:
+    """Keep as few outer loops as give every thread enough steps, and make the rest serial.
+
+    A kernel counts through its outer loops with one flat step, and divides to recover them.
+    """
+    outer, steps = list(plan.outer), plan.steps
+    enough = STEPS_PER_THREAD * workers
+    count = next((k for k in range(1, len(outer)) if hint(iterations(outer[:k])) >= enough), None)
+    if count is None and len(outer) > 1 and is_flat(plan):
+        # The innermost loop has to stay a plain loop, or it would not be vectorised.
+        if hint(outer[-1].size) <= block_size:
+            count = len(outer) - 1
+        else:
+            blocks = Blocks.of(outer[-1], block_size)
+            steps = (blocks.loop_within(substitute(steps, {outer[-1]: blocks.position})),)
+            outer[-1] = blocks.block
+    count = count or len(outer)
+    return replace(plan, outer=tuple(outer[:count]), steps=Loop.over(outer[count:], steps))
