@@ -1,7 +1,8 @@
 """The whole pipeline. Inductor's is also called `compile_fx.py`."""
 
+import contextlib
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import fx
@@ -16,6 +17,7 @@ from .frontend.graphs import FxGraph
 from .frontend.passes import run_passes
 from .lowering.graph import lower
 from .options import Options, parse_options
+from .progress import doing
 from .records import Decision, GraphKind, GraphTrace, recorders
 from .scheduler.schedule import schedule
 
@@ -38,17 +40,20 @@ def backend(
     """Compile one graph that Dynamo has captured. `torch.compile` calls this."""
     settings = parse_options(options, mode)
     listeners = recorders.get()  # a backward graph compiles later, but reports to the same ones
-    front = {"captured": FxGraph.of(module)} if listeners else {}
-    if listeners:
-        front["aten"] = trace_undecomposed(module, example_inputs)
+    front: dict[str, FxGraph] = {}
 
     def compile_and_report(kind: GraphKind, graph: FxGraph) -> Callable[..., Any]:
         trace = GraphTrace(kind, dict(front))
         for graphs in listeners:
             graphs.append(trace)
-        return compile_graph(graph, settings, trace)
+        with doing(f"compiling the {kind} graph"):
+            return compile_graph(graph, settings, trace)
 
-    return capture(module, example_inputs, settings, compile_and_report)
+    with doing("tracing"):
+        if listeners:
+            front["captured"] = FxGraph.of(module)
+            front["aten"] = trace_undecomposed(module, example_inputs)
+        return capture(module, example_inputs, settings, compile_and_report)
 
 
 def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> Callable[..., Any]:
@@ -56,22 +61,31 @@ def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> Callab
     target = TARGETS[options.target] if isinstance(options.target, str) else options.target
     stages, decisions = trace.stages, trace.decisions
     stages["decomposed"] = graph
-    with blame("graph passes"):
+    with _stage("graph passes"):
         stages["simplified"] = graph = run_passes(graph, options, decisions)
-    with blame("lowering"):
+    with _stage("lowering"):
         stages["ir"] = program = lower(graph, options, target.supports)
         decisions += program.decisions
-    with blame("scheduling"):
+    with _stage("scheduling"):
         stages["schedule"] = plan = schedule(program, target.workers(), decisions)
-    with blame("code generation"):
+    with _stage("code generation"):
         stages["code"] = code = generate(plan, target, trace.kind)
     trace.kernels, trace.fallbacks = code.kernels, plan.fallbacks
     decisions += (Decision("fallback", (f.origin.node,), f.reason) for f in trace.fallbacks)
-
-    log.info("compiled %s", trace)
-    for name, stage in stages.items():
-        log.getChild(name).debug("%s", stage)
-    for decision in decisions:
-        log.getChild("decisions").debug("%s", decision)
-    with blame("compiling the kernels"):
+    _log(trace)
+    with _stage("compiling the kernels"):
         return code.load()
+
+
+@contextlib.contextmanager
+def _stage(name: str) -> Iterator[None]:
+    with blame(name), doing(name):
+        yield
+
+
+def _log(trace: GraphTrace) -> None:
+    log.info("compiled %s", trace)
+    for name, stage in trace.stages.items():
+        log.getChild(name).debug("%s", stage)
+    for decision in trace.decisions:
+        log.getChild("decisions").debug("%s", decision)

@@ -14,7 +14,7 @@ MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagrap
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """What `options={...}` may hold. docs/options.md describes each entry."""
+    """What `options={...}` may hold. book/options.md describes each entry."""
 
     target: Any = "auto"
     fallback_random: bool = False
@@ -23,10 +23,10 @@ class Options:
     graph_passes: bool = True
     inlining: bool = True
     fusion: bool = True
+    vectorization: bool = True
     tiling: bool = True
     unrolling: bool = True
     loop_peeling: bool = True
-    channels_last: bool = True
     buffer_reuse: bool = True
 
     # Sizes at which kernels change shape. Tests lower them to reach that code with small tensors.

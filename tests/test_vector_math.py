@@ -1,4 +1,4 @@
-"""The error of each vector function, in units in the last place. docs/numerics.md quotes these."""
+"""The error of each vector function, in units in the last place. book/numerics.md quotes these."""
 
 import math
 

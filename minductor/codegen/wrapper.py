@@ -3,6 +3,7 @@
 The module can be saved and run as a script. Inductor's is `codegen/wrapper.py`.
 """
 
+import ast
 import collections
 import hashlib
 import keyword
@@ -21,6 +22,7 @@ from ..ir.layout import Buffer, Layout, Opaque, ReinterpretView
 from ..ir.printer import argument_text, indent, operator_names, shape_text
 from ..ir.program import ExternKernel, HostScalar, buffers_in
 from ..ir.symbols import hint, index_text
+from ..progress import doing
 from ..records import GraphKind, Kernel, Origin
 from ..scheduler.plan import KernelPlan
 from ..scheduler.schedule import Schedule
@@ -57,7 +59,10 @@ class Module:
         # With its lines on record, tracebacks and debuggers can show them.
         linecache.cache[filename] = (len(self.source), None, self.source.splitlines(True), filename)
         namespace = {"__name__": "minductor_generated", **self.objects}
-        exec(compile(self.source, filename, "exec"), namespace)
+        statements = ast.parse(self.source).body
+        for done, statement in enumerate(statements):
+            with doing(f"compiling the kernels, {done / len(statements):.0%}"):
+                exec(compile(ast.Module([statement], []), filename, "exec"), namespace)
         return namespace["call"]
 
 

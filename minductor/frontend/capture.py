@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput, PlainAOTOutput
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -32,15 +33,18 @@ def capture(
     A backward graph is compiled later, when its gradients are first asked for.
     """
     names = _input_names(module)
+    shortcuts = []
 
     def compiler(kind: GraphKind, aten_module: fx.GraphModule, _: Any) -> Callable[..., Any]:
         with _disable_current_modes():  # or a tensor that we make would be a fake one
             compiled = compile_graph(kind, _named(aten_module, names))
         # It takes one list and empties it, so that an input can be freed after its last use.
         compiled._boxed_call = True  # type: ignore[attr-defined]
+        if kind == "inference" and _needs_no_wrapper(aten_module, inputs):
+            shortcuts.append(lambda *args: compiled(list(args)))
         return compiled
 
-    return aot_autograd(
+    wrapped = aot_autograd(
         inference_compiler=functools.partial(compiler, "inference"),
         fw_compiler=functools.partial(compiler, "forward"),
         bw_compiler=functools.partial(compiler, "backward"),
@@ -49,6 +53,32 @@ def capture(
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )(module, inputs)
+    return shortcuts[0] if shortcuts else wrapped
+
+
+def _needs_no_wrapper(aten_module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
+    """Whether the ATen graph can stand in for Dynamo's as it is.
+
+    AOTAutograd's wrapper restores what tracing removed: mutation, aliasing, tensor subclasses,
+    autocast. With none of that to do, it still takes as long as a small kernel.
+    """
+    facts = torch._guards.TracingContext.get().fw_metadata
+    given = [node.meta.get("desc") for node in aten_module.graph.find_nodes(op="placeholder")]
+    returned = aten_module.graph.output_node().meta.get("desc")
+    tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
+    return (
+        facts is not None
+        and given == [PlainAOTInput(k) for k in range(len(inputs))]
+        and returned == [PlainAOTOutput(k) for k in range(len(facts.output_info))]
+        and all(o.output_type.name == "non_alias" and not o.dynamic_dims for o in facts.output_info)
+        and not any(i.mutates_data or i.mutates_metadata for i in facts.input_info)
+        and not any(
+            node.is_impure() for node in aten_module.graph.nodes if node.op == "call_function"
+        )
+        and facts.grad_enabled_mutation is None
+        and not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors))
+        and not torch._C._is_any_autocast_enabled()
+    )
 
 
 class _Traced(BaseException):
@@ -97,8 +127,8 @@ def _named(aten_module: fx.GraphModule, names: Sequence[str]) -> FxGraph:
     graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
     for node in aten_module.graph.nodes:
         described = node.meta.get("desc") if node.op == "placeholder" else None
-        if type(described).__name__ == "PlainAOTInput" and described.idx < len(names):  # type: ignore[union-attr]
-            copies[node] = graph.placeholder(names[described.idx] or "input")  # type: ignore[union-attr]
+        if type(described) is PlainAOTInput and described.idx < len(names):
+            copies[node] = graph.placeholder(names[described.idx] or "input")
             copies[node].meta = dict(node.meta)
         else:
             copies[node] = graph.node_copy(node, copies.__getitem__)

@@ -59,8 +59,9 @@ def simplify(graph: fx.Graph, rules: list[Rule], decisions: list[Decision]) -> N
                 new = rule(node)
             if new is None:
                 continue
-            if "val" not in new.meta:  # the rule has just made it
-                new.meta = {**node.meta, "val": fake_result(new)}
+            for made in (*new.all_input_nodes, new):
+                if not made.meta:  # the rule has just made it
+                    made.meta = {**node.meta, "val": fake_result(made)}
             if _layout(new) == _layout(node) and base(new) not in mutated:
                 decisions.append(Decision("rewrite", (node.name,), str(rule.__doc__)))
                 node.replace_all_uses_with(new)

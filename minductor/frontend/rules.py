@@ -57,4 +57,24 @@ def needless_copy(node: Any) -> fx.Node | None:
     return node.args[0] if node.target in (aten.clone.default, aten.alias.default) else None
 
 
-RULES = [times_one, plus_zero, double_negation, needless_copy]
+def separate_bias(node: Any) -> fx.Node | None:
+    """addmm(b, x, w) -> mm(x, w) + b, so that the addition fuses with what follows"""
+    if node.target is not aten.addmm.default or node.kwargs:
+        return None
+    # A 16-bit product would be rounded before its bias was added.
+    if node.meta["val"].dtype not in (torch.float32, torch.float64) or not _feeds_pointwise(node):
+        return None
+    product = node.graph.call_function(aten.mm.default, node.args[1:])
+    return node.graph.call_function(aten.add.Tensor, (product, node.args[0]))
+
+
+def _feeds_pointwise(node: Any) -> bool:
+    return all(
+        _feeds_pointwise(user)
+        if getattr(user.target, "is_view", False)
+        else torch.Tag.pointwise in getattr(user.target, "tags", ())
+        for user in node.users
+    )
+
+
+RULES = [times_one, plus_zero, double_negation, needless_copy, separate_bias]

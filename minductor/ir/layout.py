@@ -43,7 +43,7 @@ class Layout:
         """How many elements of storage it spans, if it is not empty."""
         return simplify(self.position([n - 1 for n in self.size]) + 1)
 
-    @property
+    @functools.cached_property
     def numel(self) -> Expr:
         return product(self.size)
 
@@ -62,7 +62,7 @@ class Buffer:
     def storage(self) -> Buffer:
         return self.alias_of or self
 
-    @property
+    @functools.cached_property
     def bytes_hint(self) -> int:
         return hint(self.layout.numel) * self.dtype.itemsize
 

@@ -198,6 +198,8 @@ def make(op: str, dtype: torch.dtype, *args: Value, index: Any = None, detail: A
     known = [arg.detail if arg.op == "constant" else None for arg in args]
     if op == "index_expr" and index.is_Integer:
         return constant(int(index), dtype)
+    if op == "to_dtype" and known[0] is not None and dtype in FLOATS:
+        return constant(known[0], dtype)
     if op == "nonnegative" and (known_le(0, index) or known_le(index, -1)):
         return constant(known_le(0, index), dtype)
     if op == "where" and known[0] is not None:

@@ -9,7 +9,7 @@ Inductor's classes of the same names are in `ir.py`.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import sympy
@@ -177,8 +177,6 @@ class TensorBox:
         self._base: TensorBox | None = data.base.root if isinstance(data, View) else None
         # Where eager would put its elements in the root's memory. Known for the values of FX nodes.
         self.eager_layout = data.layout if isinstance(data, Buffer) else None
-        self.preferred_order: Sequence[int] | None = None  # a faster layout than eager's
-        self._eager_copy: Buffer | None = None
         self._elements: dict[tuple[Expr, ...], Value] = {}
 
     @property
@@ -211,18 +209,14 @@ class TensorBox:
         if self.buffer is not None:
             return ReinterpretView(self.buffer, self.buffer.layout)
         memory = self.root.buffer
-        if self.eager_layout and memory and memory.layout == self.root.eager_layout:
-            return ReinterpretView(memory, self.eager_layout)
-        return None
+        return ReinterpretView(memory, self.eager_layout) if memory and self.eager_layout else None
 
     def realize(self, reason: str = "a lowering asked for it") -> Buffer:
         """Put the root in memory, if it is not there yet, and return its buffer."""
         root = self.root
         if root.buffer is None:
             assert isinstance(root.data, Loops)
-            layout = root.eager_layout
-            if layout is None or root.preferred_order is not None:
-                layout = Layout.dense(root.size, root.preferred_order)
+            layout = root.eager_layout or Layout.dense(root.size)
             buffer = root._new_buffer(layout, reason)
             if layout.numel != 0:
                 root.data.fill(buffer, root)
@@ -240,15 +234,8 @@ class TensorBox:
 
     def as_eager_tensor(self, reason: str) -> ReinterpretView:
         """This tensor in memory, with the strides and the sharing that it has in eager."""
-        root = self.root
-        if root.buffer is None:
-            root.preferred_order = None
-        buffer = root.realize(reason)
-        assert self.eager_layout is not None and root.eager_layout is not None
-        if buffer.layout != root.eager_layout:
-            root._eager_copy = root._eager_copy or root.copy(root.eager_layout, reason)
-            buffer = root._eager_copy
-        return ReinterpretView(buffer, self.eager_layout)
+        assert self.eager_layout is not None
+        return ReinterpretView(self.realize(reason), self.eager_layout)
 
     def copy(self, layout: Layout, reason: str) -> Buffer:
         buffer = self._new_buffer(layout, reason)

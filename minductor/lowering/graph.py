@@ -143,8 +143,9 @@ class GraphLowering:
             results = [result] if isinstance(fake, Tensor) else list(result)
             for position, one in enumerate(tree_leaves(fake)):
                 box = _checked(results[position], self.fakes.type(one))
-                # Only a view operator may share memory, whatever the lowering returned.
+                # Only a view operator may share memory, and memory must have eager's strides.
                 is_new = box.root is box and box.eager_layout is None
+                is_new &= box.buffer is None or box.buffer.layout == self.fakes.layout(one)
                 if not is_new and not getattr(node.target, "is_view", False):
                     box = results[position] = pointwise_result(box.load, like=box)
                 self.fakes.attach(box, one)

@@ -83,14 +83,14 @@ def to_llvm(function: Callable[..., int], signature: Sequence[types.Type], entry
     return str(library.module)
 
 
-def optimise(source: str) -> Any:
+def optimise(source: str, vectorize: bool = True) -> Any:
     """Run LLVM's optimiser, which includes its loop vectoriser, and return the module."""
     with lock:
         module = llvm.parse_assembly(source)
         module.triple, module.data_layout = host()[0], str(machine().target_data)
         module.verify()
         tuning = llvm.create_pipeline_tuning_options(speed_level=3)
-        tuning.loop_vectorization = tuning.loop_interleaving = True
+        tuning.loop_vectorization = tuning.loop_interleaving = vectorize
         # LLVM would write out a loop of 32 before it vectorises, and leave 32 scalar steps.
         tuning.loop_unrolling = False
         passes = llvm.create_pass_builder(machine(), tuning)
@@ -101,9 +101,9 @@ def optimise(source: str) -> Any:
         return module
 
 
-def to_object(source: str) -> bytes:
+def to_object(source: str, vectorize: bool = True) -> bytes:
     with lock:
-        module = optimise(source)
+        module = optimise(source, vectorize)
         _engine()  # which makes this process's own symbols findable
         for name in (function.name for function in module.functions if function.is_declaration):
             # Left to the linker, a missing symbol would abort the process.

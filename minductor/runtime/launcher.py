@@ -36,6 +36,8 @@ def _describe(function: Any, signature: list[types.Type]) -> str:
 class kernel:
     """A compiled kernel. Call it with its arguments, its number of steps, and a thread limit."""
 
+    vectorize = True
+
     def __init__(self, function: Callable[..., int]) -> None:
         self.function = function
         self.signature = list(function.__annotations__.values())
@@ -60,19 +62,26 @@ class kernel:
         """The kernel's optimised assembly for this processor."""
         with jit.lock:
             source = jit.to_llvm(self.function, self.signature, "entry")
-            return jit.machine().emit_assembly(jit.optimise(source))
+            return jit.machine().emit_assembly(jit.optimise(source, self.vectorize))
 
     def _compile(self) -> int:
-        key = cache.key(_describe(self.function, self.signature))
+        key = cache.key(_describe(self.function, self.signature) + str(self.vectorize))
         symbol = f"kernel_{key}"
         with jit.lock:
             if key not in _addresses:
                 code = cache.read(key)
                 if code is None:
                     start = time.perf_counter()
-                    code = jit.to_object(jit.to_llvm(self.function, self.signature, symbol))
+                    source = jit.to_llvm(self.function, self.signature, symbol)
+                    code = jit.to_object(source, self.vectorize)
                     elapsed = time.perf_counter() - start
                     log.debug("compiled %s in %.2f s", self.function.__name__, elapsed)
                     cache.write(key, code)
                 _addresses[key] = jit.load(code, symbol)
             return _addresses[key]
+
+
+class scalar_kernel(kernel):
+    """A kernel that LLVM may not vectorise, to show what vectors buy."""
+
+    vectorize = False

@@ -55,7 +55,7 @@ def candidates(graph: DependencyGraph) -> list[tuple[LoopNest, LoopNest]]:
     pairs: dict[tuple[LoopNest, LoopNest], None] = {}
     for nest in graph.nodes:
         if isinstance(nest, LoopNest):
-            for storage in dict.fromkeys(dep.buffer.storage for dep in nest.accesses):
+            for storage in nest.accesses_to:
                 earlier = users[storage]
                 pairs |= {(other, nest): None for other in earlier[:1] + earlier[-MAX_NEIGHBOURS:]}
                 earlier.append(nest)

@@ -26,9 +26,8 @@ class Refusal(Exception):
 
 
 def shared_accesses(first: LoopNest, second: LoopNest) -> Iterator[tuple[MemoryDep, MemoryDep]]:
-    for a, b in itertools.product(first.accesses, second.accesses):
-        if a.buffer.storage is b.buffer.storage:
-            yield a, b
+    for storage, accesses in first.accesses_to.items():
+        yield from itertools.product(accesses, second.accesses_to.get(storage, ()))
 
 
 def align(first: LoopNest, second: LoopNest) -> tuple[LoopNest, LoopNest]:

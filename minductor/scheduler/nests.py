@@ -31,7 +31,6 @@ from ..ir.symbols import (
     loop_var,
     product,
     variables,
-    varies,
 )
 from ..ir.values import LoopBody
 
@@ -96,6 +95,14 @@ class LoopNest:
         return list(dict.fromkeys(dep for member in self.members for dep in member.accesses))
 
     @functools.cached_property
+    def accesses_to(self) -> dict[Buffer, list[MemoryDep]]:
+        """The accesses to each piece of memory."""
+        found: dict[Buffer, list[MemoryDep]] = {}
+        for dep in self.accesses:
+            found.setdefault(dep.buffer.storage, []).append(dep)
+        return found
+
+    @functools.cached_property
     def indices(self) -> list[Expr]:
         return list(dict.fromkeys(index for m in self.members for index in m.body.indices))
 
@@ -130,9 +137,12 @@ def stride(index: Expr, var: LoopVar) -> int:
 
 def traffic(dep: MemoryDep) -> int:
     """About how many different bytes an access touches."""
-    loops = [var for var in variables(dep.index) if isinstance(var, LoopVar)]
-    count = math.prod(hint(var.size) for var in loops if not varies(var.size))
-    return min(count * dep.buffer.dtype.itemsize, dep.buffer.bytes_hint)
+    return min(_places(dep.index) * dep.buffer.dtype.itemsize, dep.buffer.bytes_hint)
+
+
+@cached
+def _places(index: Expr) -> int:
+    return math.prod(hint(var.size) for var in variables(index) if isinstance(var, LoopVar))
 
 
 def in_memory_order(loops: Sequence[LoopVar], accesses: Sequence[MemoryDep]) -> list[LoopVar]:

@@ -21,7 +21,7 @@ from ..records import Decision, Origin, unique_origins
 from .nests import LoopNest, Member, iterations, walks_columns
 from .plan import KernelPlan, Loop, Step
 
-MAX_ROW_ELEMENTS = 1 << 16  # a longer row would not stay in cache
+MAX_ROW_ELEMENTS = 1 << 18  # a longer row would not stay in cache
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ So a long sum adds up short blocks, and adds each block's sum to a float64 total
 (in `CascadeSumHelper`) also sum in levels.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import torch
@@ -12,10 +13,11 @@ import torch
 from ...ir import ops
 from ...ir.bounds import known_le
 from ...ir.layout import Buffer
-from ...ir.symbols import ZERO, LoopVar, product
-from ...ir.values import LoopBody, Store, Value
+from ...ir.symbols import ZERO, LoopVar
+from ...ir.values import LoopBody, ReductionType, Store
+from ...scheduler.nests import iterations
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies, walk
-from .rewriting import Blocks, map_bodies, substitute
+from .rewriting import Blocks, substitute
 
 # Along a row, vector lanes and unrolling already keep about this many partial sums.
 PARTIAL_SUMS = 32
@@ -23,64 +25,45 @@ PARTIAL_SUMS = 32
 
 def cascade_sums(plan: KernelPlan, block_size: int) -> KernelPlan:
     limit = max(block_size // PARTIAL_SUMS, 2) if plan.walks_columns else block_size
-    totals: dict[Buffer, Buffer] = {}
-    parts: list[Buffer] = []
     steps: list[Step] = []
+    locals_ = list(plan.locals)
     for step in plan.steps:
         loops = [loop.var for loop in walk([step]) if isinstance(loop, Loop)]
         (body,) = bodies([step])
-        sums = [
-            store.buffer
-            for store in body.stores
-            if store.mode == "sum"
-            and store.buffer in plan.locals
-            and store.buffer.dtype.is_floating_point
-        ]
-        if not sums or known_le(product(var.size for var in loops), limit):
+        accumulators = [s.buffer for s in body.stores if s.mode == "sum" and s.buffer in locals_]
+        sums = [buffer for buffer in accumulators if buffer.dtype.is_floating_point]
+        if not sums or _fits(loops, limit):
             steps.append(step)
             continue
-        part_of = {total: replace(total, name=f"{total.name}_part") for total in sums}
-        totals |= {total: replace(total, dtype=torch.float64) for total in sums}
-        parts += part_of.values()
-        steps += _in_blocks(loops, body, part_of, limit)
-
-    def read_total(value: Value) -> Value:
-        if value.op == "load" and value.detail in totals:
-            return ops.to_dtype(ops.load(totals[value.detail], ZERO), value.dtype)
-        return value
-
-    def widen(body: LoopBody) -> list[Step]:
-        stores = (
-            replace(s, buffer=totals[s.buffer], value=ops.to_dtype(s.value, torch.float64))
-            if s.buffer in totals
-            else s
-            for s in ops.rewrite(body, {}, read_total).stores
-        )
-        return [LoopBody(tuple(stores))]
-
-    if not totals:
-        return plan
-    locals_ = (*(totals.get(local, local) for local in plan.locals), *parts)
-    return replace(plan, steps=map_bodies(steps, widen), locals=locals_)
+        totals = {s: replace(s, name=f"{s.name}_total", dtype=torch.float64) for s in sums}
+        locals_ += totals.values()
+        around, block = _blocks(loops, body, limit)
+        # The old accumulator now sums one block at a time, and is given the total at the end.
+        each_block = (*block, _assign({totals[s]: s for s in sums}, "sum"), _clear(sums))
+        steps += [_clear(totals.values()), *Loop.over(around, each_block), _assign(totals)]
+    return replace(plan, steps=tuple(steps), locals=tuple(locals_))
 
 
-def _in_blocks(
-    loops: list[LoopVar], body: LoopBody, part_of: dict[Buffer, Buffer], limit: int
-) -> tuple[Step, ...]:
-    """A pass in which each total is summed a block at a time, in its part."""
-    body = LoopBody(tuple(replace(s, buffer=part_of.get(s.buffer, s.buffer)) for s in body.stores))
-    # A block is as many of the innermost loops as fit, or else a piece of the innermost one.
-    cut = next(
-        k
-        for k in range(len(loops) + 1)
-        if k == len(loops) or known_le(product(v.size for v in loops[k:]), limit)
-    )
-    if cut < len(loops):
-        around, block = loops[:cut], Loop.over(loops[cut:], (body,))
-    else:
-        blocks = Blocks.of(loops[-1], limit)
-        around = [*loops[:-1], blocks.block]
-        block = (blocks.loop_within(substitute([body], {loops[-1]: blocks.position})),)
-    clear = (Store(part, ZERO, ops.constant(0, part.dtype)) for part in part_of.values())
-    add = (Store(total, ZERO, ops.load(part, ZERO), "sum") for total, part in part_of.items())
-    return Loop.over(around, (LoopBody(tuple(clear)), *block, LoopBody(tuple(add))))
+def _fits(loops: Sequence[LoopVar], limit: int) -> bool:
+    return known_le(iterations(loops), limit)
+
+
+def _blocks(
+    loops: list[LoopVar], body: LoopBody, limit: int
+) -> tuple[list[LoopVar], tuple[Step, ...]]:
+    """Loops over the blocks, and one block: the innermost loops that fit, or a piece of one."""
+    for cut in range(len(loops)):
+        if _fits(loops[cut:], limit):
+            return loops[:cut], Loop.over(loops[cut:], (body,))
+    blocks = Blocks.of(loops[-1], limit)
+    block = blocks.loop_within(substitute([body], {loops[-1]: blocks.position}))
+    return [*loops[:-1], *blocks.across], (block,)
+
+
+def _clear(variables: Iterable[Buffer]) -> LoopBody:
+    return LoopBody(tuple(Store(v, ZERO, ops.constant(0, v.dtype)) for v in variables))
+
+
+def _assign(sources: dict[Buffer, Buffer], mode: ReductionType | None = None) -> LoopBody:
+    values = {v: ops.to_dtype(ops.load(source, ZERO), v.dtype) for v, source in sources.items()}
+    return LoopBody(tuple(Store(v, ZERO, value, mode) for v, value in values.items()))

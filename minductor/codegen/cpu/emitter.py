@@ -30,7 +30,7 @@ INTEGER_SPELLINGS = {"add": "wrapping_add", "sub": "wrapping_sub", "mul": "wrapp
 MODULES = {
     **{n: m.__name__ for m in (vector_math, library_math) for n in ops.SCALAR_OPS if hasattr(m, n)},
     **{name: intrinsics.__name__ for name in vars(intrinsics) if name.islower()},
-    **dict.fromkeys(("kernel", "pointer"), "minductor.runtime.launcher"),
+    **dict.fromkeys(("kernel", "scalar_kernel", "pointer"), "minductor.runtime.launcher"),
     **dict.fromkeys((*FAULT_NAMES.values(), "OUT_OF_MEMORY"), faults.__name__),
     **dict.fromkeys(("uint16", "float32", "float64", *map(dtype_name, INTEGERS)), "numba"),
     **dict.fromkeys(("inf", "nan"), "math"),
@@ -142,7 +142,8 @@ def emit_kernel(plan: KernelPlan, options: Options) -> KernelCode:
     header = f"def {plan.name}({', '.join(parameters)}):"
     if len(header) > 100:
         header = "\n".join([f"def {plan.name}(", *indent(f"{p}," for p in parameters), "):"])
-    source = "\n".join(["@kernel", header, *indent(lines)])
+    decorator = "@kernel" if options.vectorization else "@scalar_kernel"
+    source = "\n".join([decorator, header, *indent(lines)])
 
     steps = simplify(iterations(plan.outer))
     arguments = [*(b.name for b in plan.buffers), *printer.parameters, f"steps={index_text(steps)}"]

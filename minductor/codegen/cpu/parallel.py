@@ -25,6 +25,6 @@ def share_between_threads(plan: KernelPlan, workers: int, block_size: int) -> Ke
         else:
             blocks = Blocks.of(outer[-1], block_size)
             steps = (blocks.loop_within(substitute(steps, {outer[-1]: blocks.position})),)
-            outer[-1] = blocks.block
+            outer[-1:] = blocks.across
     count = count or len(outer)
     return replace(plan, outer=tuple(outer[:count]), steps=Loop.over(outer[count:], steps))

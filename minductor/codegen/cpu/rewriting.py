@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from sympy import Expr, Integer
 
 from ...ir import ops
+from ...ir.bounds import known_le
 from ...ir.simplify import simplify
 from ...ir.symbols import ZERO, LoopVar, Min, ceil_div, loop_var
 from ...ir.values import LoopBody
@@ -35,19 +36,21 @@ def substitute(steps: Sequence[Step], mapping: Mapping[Expr, Expr]) -> tuple[Ste
 
 @dataclass(frozen=True)
 class Blocks:
-    """A loop cut into blocks: `position` is the old variable, in terms of `block` and `within`."""
+    """A loop cut into blocks: `position` is the old variable, in terms of the new ones."""
 
-    block: LoopVar
+    across: tuple[LoopVar, ...]  # the loop over the blocks, or nothing if there is only one
     within: LoopVar
     length: Expr  # of this block. The last one may be short
     position: Expr
 
     @staticmethod
     def of(var: LoopVar, size: int) -> "Blocks":
+        if known_le(var.size, size):
+            return Blocks((), var, var.size, var)
         block = loop_var(f"{var.name}_block", simplify(ceil_div(var.size, size)))
         within = loop_var(var.name, Integer(size))
         length = simplify(Min(size, var.size - size * block))
-        return Blocks(block, within, length, size * block + within)
+        return Blocks((block,), within, length, size * block + within)
 
     def loop_within(self, steps: Sequence[Step]) -> Loop:
         return Loop(self.within, ZERO, self.length, tuple(steps))

@@ -54,7 +54,7 @@ def tile_lanes(plan: KernelPlan, workers: int, block_size: int) -> KernelPlan:
         return [blocks.loop_within([LoopBody(tuple(map(write_lane, stores)))])]
 
     steps = map_bodies(plan.steps, across_lanes)
-    return replace(plan, outer=(*others, blocks.block), steps=steps, locals=(*widened.values(),))
+    return replace(plan, outer=(*others, *blocks.across), steps=steps, locals=(*widened.values(),))
 
 
 def _has_short_rows(plan: KernelPlan) -> bool:
@@ -113,7 +113,7 @@ def tile_transposes(plan: KernelPlan, block_size: int) -> KernelPlan:
     )
     return replace(
         plan,
-        outer=(*(var for var in others if var != slow), rows.block, columns.block),
+        outer=(*(var for var in others if var != slow), *rows.across, *columns.across),
         steps=substitute(steps, {slow: rows.position, fast: columns.position}),
         locals=(*plan.locals, *tiles.values()),
     )

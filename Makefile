@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: lab test test-all lint format bench
+
+lab: $(INSTALLED)
+	$(BIN)/jupyter lab notebooks/00_tour.ipynb
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n 2
+
+# Also every operator in every configuration, pretrained models, and clean installs.
+test-all: $(INSTALLED)
+	$(BIN)/pytest -n 2 -m ""
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+
+# Inductor, which it compares with, needs a C++ compiler.
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,98 @@
+"""Each rewrite of the Numba target happens where it should, keeps the answer, and has a switch."""
+
+import platform
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import check, kernels, reasons
+from torch import randn
+
+from minductor.runtime import library_math
+
+
+def source(function, *args, **settings):
+    return "\n".join(kernel.source for kernel in kernels(check(function, *args, **settings)))
+
+
+def assembly(function, *args, **options):
+    (graph,) = check(function, *args, **options).graphs
+    return graph.stages["code"].load().__globals__[graph.kernels[0].name].assembly()
+
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads x86 assembly")
+
+
+@on_x86
+@pytest.mark.parametrize(
+    ("function", "size"),
+    [
+        (lambda x: F.gelu(x).tanh().log1p(), (999,)),
+        (lambda x: x.softmax(-1), (9, 999)),
+        (lambda x: x.softmax(0), (99, 99)),
+        (lambda x: x.sum(-1), (99, 32)),
+        (lambda x: x.sum(-1), (999, 7)),
+        (lambda x: F.pad(x, (2, 3)) + 1, (99, 99)),
+    ],
+)
+def test_arithmetic_is_vectorised(function, size):
+    packed_addition = re.compile(r"\bv?addps\b")
+    assert packed_addition.search(assembly(function, randn(size)))
+    assert not packed_addition.search(assembly(function, randn(size), vectorization=False))
+
+
+@pytest.mark.skipif(not library_math.vector_versions(), reason="this PyTorch exposes no Sleef")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_library_functions_use_their_vector_versions(dtype):
+    assert "Sleef_atan2" in assembly(torch.atan2, *randn(2, 999, dtype=dtype))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_transposes_go_through_a_tile(dynamic):
+    args = lambda a, b: a + b.mT, randn(2, 150, 131), randn(2, 131, 150)
+    assert "tile0" in source(*args, dynamic=dynamic)
+    assert "tile0" not in source(*args, tiling=False)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("size", "dim"), [((300, 1100), 0), ((5, 200, 37), 1), ((333, 10), 1)])
+def test_columns_and_short_rows_run_in_lanes(size, dim, dynamic):
+    args = lambda x: x.softmax(dim), randn(size)
+    assert "acc0[" in source(*args, dynamic=dynamic)
+    assert "acc0[" not in source(*args, tiling=False)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_masks_are_peeled_away(dynamic):
+    args = lambda a, b: F.pad(torch.cat([a, -b], 1), (1, 2)), randn(40, 30), randn(40, 21)
+    assert "load_if" not in source(*args, dynamic=dynamic)
+    assert "load_if" in source(*args, loop_peeling=False)
+
+
+def test_peeled_pieces_may_come_in_another_order_than_was_traced():
+    function = lambda a, b: F.pad(a, (0, b.size(1))) + F.pad(b, (0, a.size(1)))
+    compiled = torch.compile(function, backend="minductor", dynamic=True)
+    for m, n in [(20, 30), (30, 20), (2, 50), (9, 9)]:
+        args = randn(40, m), randn(40, n)
+        torch.testing.assert_close(compiled(*args), function(*args))
+
+
+def test_short_loops_are_unrolled():
+    args = lambda x, b: x + b, randn(500, 3), randn(3)
+    assert source(*args).count("for ") == 1
+    assert source(*args, unrolling=False).count("for ") == 2
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("size", [(3_000_000,), (1_000_000, 3), (40_000, 200)])
+def test_long_sums_do_not_drift(size, threads):
+    torch.set_num_threads(threads)
+    x = torch.full(size, 0.1)
+    total = torch.compile(lambda x: x.sum(0), backend="minductor")(x)
+    torch.testing.assert_close(total.double(), x.double().sum(0), rtol=3e-6, atol=0)
+
+
+def test_short_contiguous_runs_are_summed_last():
+    trace = check(lambda x: x.sum((0, 2)), torch.rand(900, 40, 4), tolerance=1e-5)
+    assert reasons(trace, "split") == ["its contiguous runs are too short to fill a vector"]

@@ -1,0 +1,99 @@
+"""The package's own rules, and the private names that it borrows from other packages."""
+
+import ast
+import io
+import pkgutil
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+
+import minductor
+from minductor import progress
+
+ROOT = Path(minductor.__file__).parent
+
+# Data flows down this list, so imports may only point up it.
+LAYERS = """
+    records errors options progress runtime ir frontend lowering
+    scheduler codegen compile_fx debug course
+"""
+
+
+def test_imports_point_up_the_pipeline():
+    rank = LAYERS.split().index
+    for path in ROOT.rglob("*.py"):
+        parts = path.relative_to(ROOT).with_suffix("").parts
+        imports = (
+            n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.ImportFrom)
+        )
+        for node in imports:
+            assert not (node.module or "").startswith("torch._inductor"), path
+            if node.level == len(parts) and parts != ("__init__",):
+                used = (node.module or node.names[0].name).split(".")[0]
+                assert rank(used) <= rank(parts[0]), f"{path} imports {used}"
+
+
+def test_the_public_names():
+    names = ["CompileError", "OptionError", "Options", "Trace", "backend", "explain", "record"]
+    assert minductor.__all__ == names
+
+
+# Names that are looked up only when first used. Importing the package checks the others.
+PRIVATE_NAMES = """
+    torch._C:_is_any_autocast_enabled
+    torch._C._dynamo.eval_frame:_debug_get_cache_entry_list
+    torch._C._dynamo.eval_frame:reset_code
+    torch._dynamo.config:accumulated_recompile_limit
+    torch._dynamo.config:recompile_limit
+    torch._dynamo.eval_frame:innermost_fn
+    torch._dynamo.symbolic_convert:InstructionTranslator.current_tx
+    torch._guards:TracingContext.get
+    torch:Tensor._is_zerotensor
+    numba.core.compiler:compile_extra
+    numba.core.compiler:Flags.noalias
+"""
+
+
+@pytest.mark.parametrize("name", PRIVATE_NAMES.split())
+def test_a_private_name_is_still_there(name):
+    assert pkgutil.resolve_name(name) is not None
+
+
+class Terminal(io.StringIO):
+    def __init__(self, is_terminal):
+        super().__init__()
+        self.isatty = lambda: is_terminal
+        self.has_named_lowering = threading.Event()
+
+    def write(self, text):
+        if "lowering" in text:
+            self.has_named_lowering.set()
+        return super().write(text)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_compile_shows_progress_on_a_terminal_alone(is_terminal, monkeypatch):
+    stderr = Terminal(is_terminal)
+    monkeypatch.setattr(sys, "stderr", stderr)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+
+    def slow_lowering(x):
+        stderr.has_named_lowering.wait(60 if is_terminal else 0.5)
+        return x
+
+    minductor.explain(
+        torch.sin, torch.ones(2), options={"lowerings": {torch.ops.aten.sin: slow_lowering}}
+    )
+    assert ("\rminductor: lowering (" in stderr.getvalue()) == is_terminal
+    assert stderr.getvalue().endswith(" \r") == is_terminal
+
+
+def test_a_short_compile_is_quiet(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", Terminal(True))
+    monkeypatch.setattr(progress, "PATIENCE", 600)
+    minductor.explain(torch.sin, torch.ones(2))
+    assert sys.stderr.getvalue() == ""
