@@ -18,7 +18,7 @@ from .cascade import cascade_sums
 from .emitter import emit_kernel
 from .parallel import share_between_threads
 from .peeling import peel_loops
-from .tiling import tile_lanes, tile_transposes
+from .tiling import tile_lanes, tile_transposes, wants_lanes
 from .unrolling import unroll_short_loops
 
 
@@ -34,9 +34,11 @@ class NumbaTarget:
         return emit_kernel(self.optimise(plan, options), options)
 
     def optimise(self, plan: KernelPlan, options: Options) -> KernelPlan:
-        plan = cascade_sums(plan, options.block_size)
-        if options.tiling:
+        in_lanes = options.tiling and wants_lanes(plan)
+        plan = cascade_sums(plan, options.block_size, in_lanes or plan.walks_columns)
+        if in_lanes:
             plan = tile_lanes(plan, self.workers(), options.block_size)
+        elif options.tiling:
             plan = tile_transposes(plan, options.block_size)
         plan = share_between_threads(plan, self.workers(), options.block_size)
         if options.unrolling:

@@ -23,8 +23,9 @@ from .rewriting import Blocks, substitute
 PARTIAL_SUMS = 32
 
 
-def cascade_sums(plan: KernelPlan, block_size: int) -> KernelPlan:
-    limit = max(block_size // PARTIAL_SUMS, 2) if plan.walks_columns else block_size
+def cascade_sums(plan: KernelPlan, block_size: int, one_by_one: bool) -> KernelPlan:
+    """`one_by_one` says that a sum will not be spread over the lanes of a vector."""
+    limit = max(block_size // PARTIAL_SUMS, 2) if one_by_one else block_size
     steps: list[Step] = []
     locals_ = list(plan.locals)
     for step in plan.steps:

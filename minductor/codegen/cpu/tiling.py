@@ -22,14 +22,19 @@ SHORT_ROW_LANES = 128
 TILE = 64
 
 
+def wants_lanes(plan: KernelPlan) -> bool:
+    """Columns are contiguous across lanes. A short row would fill little of a vector by itself."""
+    lengths = [hint(step.var.size) for step in walk(plan.steps) if isinstance(step, Loop)]
+    is_short = bool(lengths) and all(n < 16 and n != 8 for n in lengths)
+    has_many_rows = bool(plan.outer) and hint(plan.outer[-1].size) >= CACHE_LINE
+    return plan.walks_columns or (is_short and has_many_rows)
+
+
 def tile_lanes(plan: KernelPlan, workers: int, block_size: int) -> KernelPlan:
     """Run many outer iterations side by side, as the lanes of a new innermost loop.
 
-    That suits columns, which are contiguous across lanes, and rows too short to fill a vector.
     Every local gains a last dimension, with one element for each lane.
     """
-    if not (plan.walks_columns or _has_short_rows(plan)):
-        return plan
     *others, var = plan.outer
     blocks = Blocks.of(var, min(_lane_count(plan, workers), block_size))
     lane = blocks.within
@@ -55,12 +60,6 @@ def tile_lanes(plan: KernelPlan, workers: int, block_size: int) -> KernelPlan:
 
     steps = map_bodies(plan.steps, across_lanes)
     return replace(plan, outer=(*others, *blocks.across), steps=steps, locals=(*widened.values(),))
-
-
-def _has_short_rows(plan: KernelPlan) -> bool:
-    lengths = [hint(step.var.size) for step in walk(plan.steps) if isinstance(step, Loop)]
-    has_lanes = bool(plan.outer) and hint(plan.outer[-1].size) >= CACHE_LINE
-    return has_lanes and bool(lengths) and all(n < 16 and n != 8 for n in lengths)
 
 
 def _lane_count(plan: KernelPlan, workers: int) -> int:
