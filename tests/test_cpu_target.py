@@ -93,6 +93,13 @@ def test_long_sums_do_not_drift(size, threads):
     torch.testing.assert_close(total.double(), x.double().sum(0), rtol=3e-6, atol=0)
 
 
+def test_a_sum_that_was_traced_short_does_not_drift_when_long():
+    compiled = torch.compile(lambda x: x.sum(1), backend="minductor", dynamic=True)
+    for length in (30, 4096, 4097, 2_000_000):
+        x = torch.full((2, length), 0.1)
+        torch.testing.assert_close(compiled(x).double(), x.double().sum(1), rtol=3e-6, atol=0)
+
+
 def test_short_contiguous_runs_are_summed_last():
     trace = check(lambda x: x.sum((0, 2)), torch.rand(900, 40, 4), tolerance=1e-5)
     assert reasons(trace, "split") == ["its contiguous runs are too short to fill a vector"]

@@ -16,7 +16,7 @@ from ...scheduler.plan import KernelPlan
 from ..target import KernelCode
 from .cascade import cascade_sums
 from .emitter import emit_kernel
-from .parallel import share_between_threads
+from .parallel import share_between_threads, threads_worth_starting
 from .peeling import peel_loops
 from .tiling import tile_lanes, tile_transposes, wants_lanes
 from .unrolling import unroll_short_loops
@@ -31,7 +31,8 @@ class NumbaTarget:
         return torch.get_num_threads()
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
-        return emit_kernel(self.optimise(plan, options), options)
+        threads = threads_worth_starting(plan, options.thread_work)
+        return emit_kernel(self.optimise(plan, options), threads, options)
 
     def optimise(self, plan: KernelPlan, options: Options) -> KernelPlan:
         in_lanes = options.tiling and wants_lanes(plan)

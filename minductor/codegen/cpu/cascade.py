@@ -13,7 +13,7 @@ import torch
 from ...ir import ops
 from ...ir.bounds import known_le
 from ...ir.layout import Buffer
-from ...ir.symbols import ZERO, LoopVar
+from ...ir.symbols import ONE, ZERO, LoopVar, Min, hint
 from ...ir.values import LoopBody, ReductionType, Store
 from ...scheduler.nests import iterations
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies, walk
@@ -38,10 +38,10 @@ def cascade_sums(plan: KernelPlan, block_size: int, one_by_one: bool) -> KernelP
             continue
         totals = {s: replace(s, name=f"{s.name}_total", dtype=torch.float64) for s in sums}
         locals_ += totals.values()
-        around, block = _blocks(loops, body, limit)
         # The old accumulator now sums one block at a time, and is given the total at the end.
-        each_block = (*block, _assign({totals[s]: s for s in sums}, "sum"), _clear(sums))
-        steps += [_clear(totals.values()), *Loop.over(around, each_block), _assign(totals)]
+        add_block = _assign({totals[s]: s for s in sums}, "sum")
+        blocks = _in_blocks(loops, body, limit, before_each=(add_block, _clear(sums)))
+        steps += [_clear(totals.values()), *blocks, add_block, _assign(totals)]
     return replace(plan, steps=tuple(steps), locals=tuple(locals_))
 
 
@@ -49,16 +49,21 @@ def _fits(loops: Sequence[LoopVar], limit: int) -> bool:
     return known_le(iterations(loops), limit)
 
 
-def _blocks(
-    loops: list[LoopVar], body: LoopBody, limit: int
-) -> tuple[list[LoopVar], tuple[Step, ...]]:
-    """Loops over the blocks, and one block: the innermost loops that fit, or a piece of one."""
+def _in_blocks(
+    loops: list[LoopVar], body: LoopBody, limit: int, before_each: tuple[Step, ...]
+) -> tuple[Step, ...]:
+    """A block is as many of the innermost loops as fit, or else a piece of the innermost one."""
     for cut in range(len(loops)):
         if _fits(loops[cut:], limit):
-            return loops[:cut], Loop.over(loops[cut:], (body,))
-    blocks = Blocks.of(loops[-1], limit)
-    block = blocks.loop_within(substitute([body], {loops[-1]: blocks.position}))
-    return [*loops[:-1], *blocks.across], (block,)
+            return Loop.over(loops[:cut], (*before_each, *Loop.over(loops[cut:], (body,))))
+    *around, var = loops
+    blocks = Blocks.of(var, limit)
+    steps = (*before_each, blocks.loop_within(substitute([body], {var: blocks.position})))
+    (block,) = blocks.across
+    if around or hint(var.size) > limit:
+        return Loop.over([*around, block], steps)
+    # A row of unknown length that is probably short should not pay for a loop over blocks.
+    return Loop(var, ZERO, Min(var.size, limit), (body,)), Loop(block, ONE, block.size, steps)
 
 
 def _clear(variables: Iterable[Buffer]) -> LoopBody:

@@ -11,7 +11,7 @@ from ...ir.dtypes import HALVES, INTEGERS, dtype_name
 from ...ir.layout import Buffer
 from ...ir.printer import INFIX, BodyPrinter, bracket, indent, number_text
 from ...ir.simplify import simplify, unflatten
-from ...ir.symbols import ZERO, FloorDiv, SizeVar, Var, index_text, loop_var, varies
+from ...ir.symbols import SizeVar, Var, index_text, loop_var
 from ...ir.values import Store, Value
 from ...options import Options
 from ...runtime import faults, intrinsics, library_math, vector_math
@@ -129,7 +129,7 @@ def _conversion(text: str, source: torch.dtype, dtype: torch.dtype) -> str:
     return f"{dtype_name(dtype)}({text})"
 
 
-def emit_kernel(plan: KernelPlan, options: Options) -> KernelCode:
+def emit_kernel(plan: KernelPlan, threads: Expr, options: Options) -> KernelCode:
     printer = NumbaPrinter(plan)
     parameters = ["start: int64", "stop: int64"]
     parameters += [f"{b.name}: pointer({storage_type(b.dtype)})" for b in plan.buffers]
@@ -147,7 +147,6 @@ def emit_kernel(plan: KernelPlan, options: Options) -> KernelCode:
 
     steps = simplify(iterations(plan.outer))
     arguments = [*(b.name for b in plan.buffers), *printer.parameters, f"steps={index_text(steps)}"]
-    threads = simplify(FloorDiv(steps * _work(plan.steps), options.thread_work))
     if steps != 1 and threads not in (0, 1):
         arguments.append(f"max_threads={index_text(threads)}")
     used = set(re.findall(r"\w+", source)) & MODULES.keys()
@@ -183,15 +182,3 @@ def _scratch_space(plan: KernelPlan, printer: NumbaPrinter) -> tuple[list[str], 
         failed = " | ".join(f"is_null({name})" for name in heap)
         prologue += [f"if {failed}:", *indent([*epilogue, "return OUT_OF_MEMORY"])]
     return prologue, epilogue
-
-
-def _work(steps: Sequence[Step]) -> Expr:
-    """About how many instructions `steps` take, counting each as if it handled one element."""
-    total = ZERO
-    for step in steps:
-        if isinstance(step, Loop):
-            count = step.stop - step.start
-            total += (step.var.size if varies(count) else count) * _work(step.steps)
-        else:
-            total += sum(map(ops.cost, step.values)) + len(step.stores)
-    return total

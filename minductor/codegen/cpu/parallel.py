@@ -1,10 +1,15 @@
 """Chooses the loops that threads share out. Inductor's is `decide_parallel_depth`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ...ir.symbols import hint
+from sympy import Expr
+
+from ...ir import ops
+from ...ir.simplify import simplify
+from ...ir.symbols import FloorDiv, hint
 from ...scheduler.nests import iterations
-from ...scheduler.plan import KernelPlan, Loop
+from ...scheduler.plan import KernelPlan, Loop, Step
 from .rewriting import Blocks, is_flat, substitute
 
 STEPS_PER_THREAD = 8  # with this many, one step more or less leaves no thread idle for long
@@ -28,3 +33,18 @@ def share_between_threads(plan: KernelPlan, workers: int, block_size: int) -> Ke
             outer[-1:] = blocks.across
     count = count or len(outer)
     return replace(plan, outer=tuple(outer[:count]), steps=Loop.over(outer[count:], steps))
+
+
+def threads_worth_starting(plan: KernelPlan, work_for_one: int) -> Expr:
+    """The wrapper evaluates this for each call, so a small tensor stays on one thread."""
+    return simplify(FloorDiv(iterations(plan.outer) * _work(plan.steps), work_for_one))
+
+
+def _work(steps: Sequence[Step]) -> Expr:
+    """About how many instructions `steps` would take without vectors."""
+    return sum(
+        step.var.size * _work(step.steps)
+        if isinstance(step, Loop)
+        else sum(map(ops.cost, step.values)) + len(step.stores)
+        for step in steps
+    )
