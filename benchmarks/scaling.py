@@ -95,7 +95,7 @@ def traced(make, size):
 def own_stages(graph):
     options, target = Options(), NumbaTarget()
     program = lower(run_passes(graph, options, []), options, target.supports)
-    return generate(schedule(program, target.workers(), []), target, "inference")
+    return generate(schedule(program, target.workers, []), target, "inference")
 
 
 def main():

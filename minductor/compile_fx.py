@@ -7,9 +7,7 @@ from typing import Any
 
 from torch import fx
 
-from .codegen.cpu import NumbaTarget
-from .codegen.interpreter import InterpreterTarget
-from .codegen.target import Target
+from .codegen.targets import TARGETS
 from .codegen.wrapper import generate
 from .errors import blame
 from .frontend.capture import capture, trace_undecomposed
@@ -22,12 +20,6 @@ from .records import Decision, GraphKind, GraphTrace, recorders
 from .scheduler.schedule import schedule
 
 log = logging.getLogger("minductor")
-
-TARGETS: dict[str, Target] = {
-    "auto": NumbaTarget(),
-    "numba": NumbaTarget(),
-    "interpreter": InterpreterTarget(),
-}
 
 
 def backend(
@@ -67,7 +59,7 @@ def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> Callab
         stages["ir"] = program = lower(graph, options, target.supports)
         decisions += program.decisions
     with _stage("scheduling"):
-        stages["schedule"] = plan = schedule(program, target.workers(), decisions)
+        stages["schedule"] = plan = schedule(program, target.workers, decisions)
     with _stage("code generation"):
         stages["code"] = code = generate(plan, target, trace.kind)
     trace.kernels, trace.fallbacks = code.kernels, plan.fallbacks

@@ -14,6 +14,10 @@ class CompileError(RuntimeError):
     """A stage failed. The message names the stage and, where known, the operator and user line."""
 
 
+class MissingPackageError(RuntimeError):
+    """Generated code was called, but a package that it imports is not installed."""
+
+
 @contextlib.contextmanager
 def blame(stage: str, *origins: Origin) -> Iterator[None]:
     """Turn any failure into a `CompileError` that says where in the user's program it arose."""

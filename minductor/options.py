@@ -6,7 +6,7 @@ from typing import Any
 
 from .errors import OptionError
 
-TARGET_NAMES = ("auto", "numba", "interpreter")
+TARGET_NAMES = ("auto", "numba", "triton", "interpreter")
 
 # They ask Inductor for CUDA graphs, autotuning or fewer optimisations. Here they change nothing.
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")

@@ -3,6 +3,7 @@ import os
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from support import exercising
 
 settings.register_profile(
     "seeded",
@@ -17,7 +18,13 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's kernel cache."""
-    os.environ["MINDUCTOR_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    for name in ("MINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
+        os.environ[name] = str(tmp_path_factory.mktemp("cache"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -27,9 +34,10 @@ def fresh_state():
     torch._dynamo.reset()
 
 
-@pytest.fixture(params=["numba", "interpreter"])
+@pytest.fixture(params=["numba", "interpreter", "triton"])
 def target(request):
-    return request.param
+    with exercising(request.param):
+        yield request.param
 
 
 @pytest.fixture

@@ -1,11 +1,13 @@
 """Comparing compiled code with eager."""
 
+import contextlib
 import copy
 import os
 import subprocess
 import sys
 import textwrap
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -31,6 +33,20 @@ def fallbacks(trace):
 
 def reasons(trace, action):
     return [d.reason for graph in trace.graphs for d in graph.decisions if d.action == action]
+
+
+@contextlib.contextmanager
+def exercising(target):
+    """Triton's interpreter accepts code that its compiler rejects, so compile every kernel too."""
+    if target != "triton":
+        yield
+        return
+    pytest.importorskip("triton")
+    with minductor.record() as trace:
+        yield
+    for kernel in kernels(trace):
+        if "@triton_kernel" in kernel.source:
+            assert kernel.asm("cuda:90")["cubin"]
 
 
 def observe(function, args, backward=False):

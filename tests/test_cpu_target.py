@@ -17,8 +17,7 @@ def source(function, *args, **settings):
 
 
 def assembly(function, *args, **options):
-    (graph,) = check(function, *args, **options).graphs
-    return graph.stages["code"].load().__globals__[graph.kernels[0].name].assembly()
+    return kernels(check(function, *args, **options))[0].asm()["asm"]
 
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads x86 assembly")

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from support import check, kernels
 
 import minductor
-from minductor.compile_fx import TARGETS
+from minductor.codegen.targets import TARGETS
 
 aten = torch.ops.aten
 

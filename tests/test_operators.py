@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import pytest
 import torch
-from support import LOW_THRESHOLDS, fallbacks, kernels, tensors
+from support import LOW_THRESHOLDS, exercising, fallbacks, kernels, tensors
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -37,6 +37,8 @@ class Configuration:
 CONFIGURATIONS = {
     "float32": Configuration(samples=3),
     "interpreter": Configuration(samples=3, options={"target": "interpreter"}),
+    "triton": Configuration(options={"target": "triton"}),
+    "triton_backward": Configuration(backward=True, options={"target": "triton", **LOW_THRESHOLDS}),
     "low_thresholds": Configuration(options=LOW_THRESHOLDS),
     "backward": Configuration(backward=True),
     "dynamic": Configuration(dynamic=True),
@@ -123,7 +125,8 @@ def test_operator(op, how):
     traces = []
     for sample in samples(op, how):
         try:
-            traces.append(compare(op, sample, how))
+            with exercising(how.options.get("target")):
+                traces.append(compare(op, sample, how))
         except Exception:
             try:
                 compare(op, sample, how, backend="aot_eager")

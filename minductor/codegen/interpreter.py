@@ -24,11 +24,11 @@ class InterpreterTarget:
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
         return device.type == "cpu" and dtype in SUPPORTED
 
-    def workers(self) -> int:
+    def workers(self, device: torch.device) -> int:
         return torch.get_num_threads()  # so that it sees the plans which the CPU target would
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
-        scalars = [var.name for var in plan.sizes] + [value.detail for value in plan.host_scalars]
+        scalars = list(plan.scalar_parameters)
 
         def run(*arguments: Any) -> None:
             count = len(plan.buffers)

@@ -23,7 +23,7 @@ class Target(Protocol):
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
         """Whether its kernels can use such tensors. Operators on any others are left to ATen."""
 
-    def workers(self) -> int:
+    def workers(self, device: torch.device) -> int:
         """How many outer iterations it takes to keep the hardware busy."""
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:

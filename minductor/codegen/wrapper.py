@@ -5,19 +5,20 @@ The module can be saved and run as a script. Inductor's is `codegen/wrapper.py`.
 
 import ast
 import collections
+import functools
 import hashlib
 import keyword
 import linecache
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from sympy import Expr
 from torch.utils._pytree import tree_leaves
 
-from ..errors import blame
+from ..errors import MissingPackageError, blame
 from ..ir.layout import Buffer, Layout, Opaque, ReinterpretView
 from ..ir.printer import argument_text, indent, operator_names, shape_text
 from ..ir.program import ExternKernel, HostScalar, buffers_in
@@ -60,10 +61,22 @@ class Module:
         linecache.cache[filename] = (len(self.source), None, self.source.splitlines(True), filename)
         namespace = {"__name__": "minductor_generated", **self.objects}
         statements = ast.parse(self.source).body
-        for done, statement in enumerate(statements):
-            with doing(f"compiling the kernels, {done / len(statements):.0%}"):
-                exec(compile(ast.Module([statement], []), filename, "exec"), namespace)
+        try:
+            for done, statement in enumerate(statements):
+                with doing(f"compiling the kernels, {done / len(statements):.0%}"):
+                    exec(compile(ast.Module([statement], []), filename, "exec"), namespace)
+        except ModuleNotFoundError as error:  # the source is still worth reading
+            return functools.partial(_cannot_run, str(error.name).split(".")[0])
+        for kernel in self.kernels:
+            kernel.launcher = namespace.get(kernel.name)
         return namespace["call"]
+
+
+def _cannot_run(package: str, args: list[Any]) -> NoReturn:
+    raise MissingPackageError(
+        f"these kernels need the {package} package to run, and it is not installed. "
+        "minductor.explain still shows their source."
+    )
 
 
 def generate(schedule: Schedule, target: Target, kind: GraphKind) -> Module:
@@ -249,6 +262,6 @@ def _merged(imports: Iterable[str]) -> str:
     names = collections.defaultdict(list)
     for statement in sorted(imports):
         start, _, name = statement.rpartition(" ")
-        names[statement if start == "import" else start].append(name)
+        names[statement if statement.startswith("import") else start].append(name)
     ordered = sorted(names, key=lambda start: (start.startswith("from"), start))
     return "\n".join(s if s.startswith("import") else f"{s} {', '.join(names[s])}" for s in ordered)

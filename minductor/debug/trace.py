@@ -4,6 +4,7 @@ Inductor writes the same things to files under `TORCH_COMPILE_DEBUG=1`, from `de
 """
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from ..compile_fx import backend
-from ..errors import CompileError
+from ..errors import CompileError, MissingPackageError
 from ..options import Options, parse_options
 from ..records import GraphTrace, recording_into
 from .isolation import compiled_afresh
@@ -59,9 +60,12 @@ def explain(
         )
     settings = parse_options(options)
     with record() as trace, compiled_afresh(function, backend, settings, dynamic) as compiled:
-        trace.result = compiled(*args, **(kwargs or {}))
-        if backward:
-            _run_backward(trace.result)
+        try:
+            trace.result = compiled(*args, **(kwargs or {}))
+            if backward:
+                _run_backward(trace.result)
+        except MissingPackageError as error:
+            warnings.warn(f"the trace has no result: {error}", stacklevel=2)
     if not trace.graphs:
         raise CompileError("nothing was compiled: Dynamo found no tensor operations to capture")
     return trace

@@ -7,7 +7,7 @@ Python-like source subclasses it, and changes only the spellings.
 import collections
 import itertools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -79,6 +79,10 @@ class BodyPrinter:
                 lines.append(f"{name} = {text}")
                 text = name
             self.texts[value] = text
+        return lines + self.stores(body)
+
+    def stores(self, body: LoopBody) -> list[str]:
+        lines = []
         for store in body.stores:
             if store.mask is None or (store.mask.op == "constant" and store.mask.detail):
                 lines.append(self.store(store))
@@ -127,6 +131,12 @@ class BodyPrinter:
 
     def variable(self, var: Var) -> str:
         return self.texts[var.value] if isinstance(var, Indirect) else var.name
+
+
+def signature_text(name: str, parameters: Sequence[str]) -> str:
+    line = f"def {name}({', '.join(parameters)}):"
+    broken = [f"def {name}(", *indent(f"{parameter}," for parameter in parameters), "):"]
+    return line if len(line) <= 100 else "\n".join(broken)
 
 
 def nest(loops: Iterable[Any], lines: list[str]) -> list[str]:

@@ -153,14 +153,15 @@ def expand(expr: Expr) -> Expr:
 def index_text(
     expr: Expr,
     name: Callable[[Var], str] = lambda var: var.name,
-    extrema: tuple[str, str] = ("min", "max"),
+    function: Callable[[Expr, list[str]], str | None] = lambda expr, args: None,
 ) -> str:
-    """`expr` as Python source."""
+    """`expr` as Python source. A target may give its own spelling of a variable or a function."""
 
     def factor(e: Expr) -> str:
         bare = e.is_Atom or isinstance(e, Min | Max)
         return text(e) if bare else f"({text(e)})"
 
+    @functools.cache
     def text(e: Expr) -> str:
         if isinstance(e, Var):
             return name(e)
@@ -173,8 +174,11 @@ def index_text(
             return "*".join(map(factor, e.args)).replace("-1*", "-", int(e.args[0] == -1))
         if e.is_Pow:
             return "*".join([factor(e.base)] * int(e.exp))
+        args = [text(argument) for argument in e.args]
+        if spelled := function(e, args):
+            return spelled
         if isinstance(e, Min | Max):
-            return f"{extrema[isinstance(e, Max)]}({', '.join(map(text, e.args))})"
+            return f"{type(e).__name__.lower()}({', '.join(args)})"
         # A bare -1 would become a subtraction, and 0 - 1 // 2 is not 0 + -1 // 2.
         x, divisor, *modulus = (f"({a})" if a.is_Integer and a < 0 else factor(a) for a in e.args)
         quotient = x if modulus and divisor == "1" else f"{x} // {divisor}"

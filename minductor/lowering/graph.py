@@ -9,13 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 import sympy
+import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..errors import blame
 from ..frontend.decompositions import overloads
 from ..frontend.graphs import FxGraph, mutates, origin
-from ..ir.layout import Buffer
+from ..ir.layout import Buffer, Layout
 from ..ir.printer import identifier
 from ..ir.program import Program, Site, lowering_at
 from ..ir.symbols import hint
@@ -113,7 +114,8 @@ class GraphLowering:
             raise Decline("kernels cannot read one of its operands")
         if any(isinstance(leaf, complex) for leaf in tree_leaves((node.args, node.kwargs))):
             raise Decline("no kernels for complex numbers")
-        if len({fake.device for fake in fakes if isinstance(fake, Tensor)}) > 1:
+        tensors = [fake for fake in fakes if isinstance(fake, Tensor)]
+        if any(t.device != tensors[0].device and not (t.is_cpu and t.ndim == 0) for t in tensors):
             raise Decline("it moves data between devices")
         if not getattr(node.target, "is_view", False):
             for fake in tree_leaves(node.meta["val"]):
@@ -126,7 +128,10 @@ class GraphLowering:
         return self.lowerings[node.target]
 
     def inline(self, node: fx.Node, lowering: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        fake, operands = node.meta["val"], boxes_in((args, kwargs))
+        fake = node.meta["val"]
+        device = next((one.device for one in tree_leaves(fake)), None)
+        args, kwargs = tree_map_only(TensorBox, lambda x: _usable_on(device, x), (args, kwargs))
+        operands = boxes_in((args, kwargs))
 
         def inlined() -> list[TensorBox]:  # a lowering may realize some of its operands
             return [box for box in operands if box.root.buffer is None]
@@ -178,6 +183,13 @@ class GraphLowering:
             if getattr(user.target, "is_view", False):
                 pending += [u for u in user.users if u.target is not operator.getitem]
         return False
+
+
+def _usable_on(device: torch.device | None, box: TensorBox) -> TensorBox:
+    """A GPU kernel is given a CPU scalar by value, so that must be a whole buffer."""
+    if device in (None, box.device) or (box.buffer is not None and not box.size):
+        return box
+    return TensorBox(box.copy(Layout((), ()), "a kernel on another device uses it"))
 
 
 def _checked(box: Any, expected: Any) -> TensorBox:

@@ -10,6 +10,8 @@ BAD_INDEX = 1
 ZERO_DIVISION = 2
 OUT_OF_MEMORY = 4
 
+FAULT_NAMES = {BAD_INDEX: "BAD_INDEX", ZERO_DIVISION: "ZERO_DIVISION"}
+
 
 def raise_fault(faults: int, kernel: str) -> NoReturn:
     if faults & BAD_INDEX:

@@ -40,13 +40,14 @@ class kernel:
 
     def __init__(self, function: Callable[..., int]) -> None:
         self.function = function
-        self.signature = list(function.__annotations__.values())
+        self.signature = {name: str(kind) for name, kind in function.__annotations__.items()}
+        self._types = list(function.__annotations__.values())
         self.address = self._compile()
         self._entry = threads.Entry(self.address)
         # Arguments travel as one block of 8-byte words, and a tensor as its address.
-        formats = ["d" if kind == types.float64 else "q" for kind in self.signature[2:]]
+        formats = ["d" if kind == types.float64 else "q" for kind in self._types[2:]]
         self._pack = struct.Struct("".join(formats)).pack
-        self._tensors = sum(isinstance(kind, pointer) for kind in self.signature)
+        self._tensors = sum(isinstance(kind, pointer) for kind in self._types)
 
     def __call__(self, *arguments: Any, steps: int, max_threads: int = 1) -> None:
         addresses = map(torch.Tensor.data_ptr, arguments[: self._tensors])
@@ -58,21 +59,23 @@ class kernel:
         if faults:
             raise_fault(faults, self.function.__name__)
 
-    def assembly(self) -> str:
-        """The kernel's optimised assembly for this processor."""
+    def asm(self, target: str = "host") -> dict[str, str]:
+        """The kernel's optimised LLVM IR, and its assembly for this processor."""
+        if target != "host":
+            raise ValueError(f"a Numba kernel compiles for 'host' alone, not for {target!r}")
         with jit.lock:
-            source = jit.to_llvm(self.function, self.signature, "entry")
-            return jit.machine().emit_assembly(jit.optimise(source, self.vectorize))
+            module = jit.optimise(jit.to_llvm(self.function, self._types, "entry"), self.vectorize)
+            return {"llir": str(module), "asm": jit.machine().emit_assembly(module)}
 
     def _compile(self) -> int:
-        key = cache.key(_describe(self.function, self.signature) + str(self.vectorize))
+        key = cache.key(_describe(self.function, self._types) + str(self.vectorize))
         symbol = f"kernel_{key}"
         with jit.lock:
             if key not in _addresses:
                 code = cache.read(key)
                 if code is None:
                     start = time.perf_counter()
-                    source = jit.to_llvm(self.function, self.signature, symbol)
+                    source = jit.to_llvm(self.function, self._types, symbol)
                     code = jit.to_object(source, self.vectorize)
                     elapsed = time.perf_counter() - start
                     log.debug("compiled %s in %.2f s", self.function.__name__, elapsed)

@@ -72,6 +72,8 @@ def can_fuse(
     graph: DependencyGraph, first: LoopNest, second: LoopNest, inputs: set[Buffer]
 ) -> tuple[LoopNest, LoopNest]:
     """The two nests in the same loops, if fusing them keeps the answer right; else a `Refusal`."""
+    if first.device != second.device:
+        raise Refusal("they run on different devices")
     writes_input = not inputs.isdisjoint([*first.writes, *second.writes])
     if writes_input and (may_raise(first) or may_raise(second)):
         raise Refusal("an input must not change until every index has been checked")

@@ -13,6 +13,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import torch
 from sympy import Expr
 
 from ..ir import ops
@@ -85,6 +86,10 @@ class LoopNest:
     @property
     def loops(self) -> tuple[LoopVar, ...]:
         return self.outer + self.inner
+
+    @property
+    def device(self) -> torch.device:
+        return self.members[0].operation.store.buffer.device
 
     @property
     def is_scatter(self) -> bool:

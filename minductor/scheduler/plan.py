@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import torch
 from sympy import Expr
 
 from ..ir.layout import Buffer
@@ -70,6 +71,15 @@ class KernelPlan:
         return [buffer for buffer in dict.fromkeys(stores) if buffer not in self.locals]
 
     @property
+    def device(self) -> torch.device:
+        return self.writes[0].device
+
+    @functools.cached_property
+    def accumulators(self) -> set[Buffer]:
+        stores = (store for body in bodies(self.steps) for store in body.stores)
+        return {store.buffer for store in stores if store.mode and store.buffer in self.locals}
+
+    @property
     def buffers(self) -> list[Buffer]:
         """The tensors that the wrapper must pass."""
         return list(dict.fromkeys(self.reads + self.writes))
@@ -88,6 +98,12 @@ class KernelPlan:
         """The floats and bools that the wrapper must compute and pass."""
         values = (value for body in bodies(self.steps) for value in body.values)
         return list(dict.fromkeys(value for value in values if value.op == "host_scalar"))
+
+    @property
+    def scalar_parameters(self) -> dict[str, str]:
+        """The source of each size and host scalar, and a name for it inside the kernel."""
+        sources = [var.name for var in self.sizes] + [v.detail for v in self.host_scalars]
+        return {s: s if s.isidentifier() else f"scalar{k}" for k, s in enumerate(sources)}
 
     def __repr__(self) -> str:
         lines = [f"local {declaration(buffer)}" for buffer in self.locals]

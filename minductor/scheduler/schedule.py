@@ -2,7 +2,10 @@
 
 import collections
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
+
+import torch
 
 from ..frontend.graphs import operator_name
 from ..ir.printer import extern_text
@@ -39,13 +42,16 @@ class Schedule:
         return "\n\n".join(texts) or "nothing to run"
 
 
-def schedule(program: Program, workers: int, log: list[Decision]) -> Schedule:
-    """`workers` is how many outer iterations it takes to keep the target busy."""
+def schedule(
+    program: Program, workers: Callable[[torch.device], int], log: list[Decision]
+) -> Schedule:
+    """`workers` says how many outer iterations it takes to keep a device busy."""
     options = program.options
     nodes: list[Node] = []
     for operation in live_operations(program):
         if isinstance(operation, ComputedBuffer):
-            nodes += split_if_long(LoopNest.of(operation), workers, options.split_size, log)
+            nest = LoopNest.of(operation)
+            nodes += split_if_long(nest, workers(nest.device), options.split_size, log)
         else:
             nodes.append(operation)
 

@@ -33,9 +33,12 @@ def split_if_long(nest: LoopNest, workers: int, work: int, log: list[Decision]) 
     if _has_short_runs(nest):
         reason = "its contiguous runs are too short to fill a vector"
         halves = _in_two(nest, member.body.stores[0], [], nest.inner[-1:], nest.inner[:-1])
-    elif (results // WIDE if walks_columns(nest) else results) < workers:
+    elif (steps := results // WIDE if walks_columns(nest) else results) < workers:
         reason = f"{results} results cannot occupy every thread"
-        halves = _in_chunks(nest, 4 * workers)
+        # A few chunks for each worker, so long as each is still worth a step.
+        most = hint(iterations(nest.inner)) // max(work // 32, 1)
+        chunks = min(4 * workers // max(steps, 1), most)
+        halves = _in_chunks(nest, chunks) if chunks >= 4 else []
     else:
         halves = []
     if halves:

@@ -27,7 +27,7 @@ class NumbaTarget:
         convertible = dtype != torch.float16 or _converts_float16()
         return device.type == "cpu" and dtype in SUPPORTED and convertible
 
-    def workers(self) -> int:
+    def workers(self, device: torch.device) -> int:
         return torch.get_num_threads()
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
@@ -35,13 +35,14 @@ class NumbaTarget:
         return emit_kernel(self.optimise(plan, options), threads, options)
 
     def optimise(self, plan: KernelPlan, options: Options) -> KernelPlan:
+        workers = self.workers(plan.device)
         in_lanes = options.tiling and wants_lanes(plan)
         plan = cascade_sums(plan, options.block_size, in_lanes or plan.walks_columns)
         if in_lanes:
-            plan = tile_lanes(plan, self.workers(), options.block_size)
+            plan = tile_lanes(plan, workers, options.block_size)
         elif options.tiling:
             plan = tile_transposes(plan, options.block_size)
-        plan = share_between_threads(plan, self.workers(), options.block_size)
+        plan = share_between_threads(plan, workers, options.block_size)
         if options.unrolling:
             plan = unroll_short_loops(plan)
         return peel_loops(plan) if options.loop_peeling else plan

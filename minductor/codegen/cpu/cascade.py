@@ -17,7 +17,7 @@ from ...ir.symbols import ONE, ZERO, LoopVar, Min, hint
 from ...ir.values import LoopBody, ReductionType, Store
 from ...scheduler.nests import iterations
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies, walk
-from .rewriting import Blocks, substitute
+from ..rewriting import Blocks, substitute
 
 # Along a row, vector lanes and unrolling already keep about this many partial sums.
 PARTIAL_SUMS = 32

@@ -9,18 +9,18 @@ from sympy import Expr
 from ...ir import ops
 from ...ir.dtypes import HALVES, INTEGERS, dtype_name
 from ...ir.layout import Buffer
-from ...ir.printer import INFIX, BodyPrinter, bracket, indent, number_text
+from ...ir.printer import INFIX, BodyPrinter, bracket, indent, number_text, signature_text
 from ...ir.simplify import simplify, unflatten
-from ...ir.symbols import SizeVar, Var, index_text, loop_var
+from ...ir.symbols import Max, Min, SizeVar, Var, index_text, loop_var
 from ...ir.values import Store, Value
 from ...options import Options
 from ...runtime import faults, intrinsics, library_math, vector_math
+from ...runtime.faults import FAULT_NAMES
 from ...scheduler.nests import iterations
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies, range_text
 from ..target import KernelCode
 
 MAX_STACK_BYTES = 1 << 14
-FAULT_NAMES = {faults.BAD_INDEX: "BAD_INDEX", faults.ZERO_DIVISION: "ZERO_DIVISION"}
 
 # Any other op is an operator of Python's, or a runtime function of its own name.
 SPELLINGS = {"neg": "negate"}
@@ -45,11 +45,7 @@ class NumbaPrinter(BodyPrinter):
     def __init__(self, plan: KernelPlan) -> None:
         super().__init__()
         self.variables = {local for local in plan.locals if not local.layout.size}
-        # What the wrapper computes -> the parameter that receives it.
-        sources = [var.name for var in plan.sizes] + [v.detail for v in plan.host_scalars]
-        self.parameters = {
-            s: s if s.isidentifier() else f"scalar{k}" for k, s in enumerate(sources)
-        }
+        self.parameters = plan.scalar_parameters
 
     def steps(self, steps: Sequence[Step]) -> list[str]:
         lines = []
@@ -113,10 +109,16 @@ class NumbaPrinter(BodyPrinter):
         return buffer.name if buffer in self.variables else f"{buffer.name}[{self.index(index)}]"
 
     def index(self, index: Expr) -> str:
-        return index_text(index, self.variable, extrema=("minimum", "maximum"))
+        return index_text(index, self.variable, _index_function)
 
     def variable(self, var: Var) -> str:
         return self.parameters[var.name] if isinstance(var, SizeVar) else super().variable(var)
+
+
+def _index_function(function: Expr, args: list[str]) -> str | None:
+    """Numba's own `min` and `max` are library functions, which a kernel cannot call."""
+    name = {Min: "minimum", Max: "maximum"}.get(function.func)
+    return name and f"{name}({', '.join(args)})"
 
 
 def _conversion(text: str, source: torch.dtype, dtype: torch.dtype) -> str:
@@ -139,11 +141,8 @@ def emit_kernel(plan: KernelPlan, threads: Expr, options: Options) -> KernelCode
     may_raise = any(v.op == "check" for body in bodies(plan.steps) for v in body.values)
     lines = [*prologue, *["faults = int32(0)"] * may_raise, *_outer_loop(plan, printer), *epilogue]
     lines.append("return faults" if may_raise else "return 0")
-    header = f"def {plan.name}({', '.join(parameters)}):"
-    if len(header) > 100:
-        header = "\n".join([f"def {plan.name}(", *indent(f"{p}," for p in parameters), "):"])
     decorator = "@kernel" if options.vectorization else "@scalar_kernel"
-    source = "\n".join([decorator, header, *indent(lines)])
+    source = "\n".join([decorator, signature_text(plan.name, parameters), *indent(lines)])
 
     steps = simplify(iterations(plan.outer))
     arguments = [*(b.name for b in plan.buffers), *printer.parameters, f"steps={index_text(steps)}"]

@@ -10,7 +10,7 @@ from ...ir.simplify import simplify
 from ...ir.symbols import FloorDiv, hint
 from ...scheduler.nests import iterations
 from ...scheduler.plan import KernelPlan, Loop, Step
-from .rewriting import Blocks, is_flat, substitute
+from ..rewriting import Blocks, is_flat, substitute
 
 STEPS_PER_THREAD = 8  # with this many, one step more or less leaves no thread idle for long
 

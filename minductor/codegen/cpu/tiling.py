@@ -9,12 +9,12 @@ from dataclasses import replace
 from ...ir import ops
 from ...ir.layout import Buffer, Layout
 from ...ir.simplify import simplify
-from ...ir.symbols import LoopVar, hint
-from ...ir.values import LoopBody, Store, Value, indirect_variables
-from ...scheduler.nests import MemoryDep, iterations, stride, traffic
+from ...ir.symbols import hint
+from ...ir.values import LoopBody, Store, Value
+from ...scheduler.nests import iterations
 from ...scheduler.passes import MAX_ROW_ELEMENTS
-from ...scheduler.plan import KernelPlan, Loop, Step, bodies, walk
-from .rewriting import Blocks, is_flat, map_bodies, substitute
+from ...scheduler.plan import KernelPlan, Loop, Step, walk
+from ..rewriting import Blocks, crossing_loads, map_bodies, substitute
 
 CACHE_LINE = 16  # in float32 elements
 MAX_LANES = 1024  # their accumulators must stay in the first-level cache
@@ -79,22 +79,14 @@ def tile_transposes(plan: KernelPlan, block_size: int) -> KernelPlan:
     Each square of that tensor is first copied to a local, along its own rows. Read where they
     are, rows that lie a power of two apart would keep evicting each other from the cache.
     """
-    if len(plan.outer) < 2 or not is_flat(plan):
+    if (crossing := crossing_loads(plan, block_size)) is None:
         return plan
-    *others, fast = plan.outer
-    loads = [load for body in bodies(plan.steps) for load in body.loads]
-    crossing = {
-        var: [load for load in loads if _crosses(load, var, fast, block_size)] for var in others
-    }
-    slow = max(others, key=lambda var: len(crossing[var]))
-    if not crossing[slow]:
-        return plan
-
+    (slow, loads), (*others, fast) = crossing, plan.outer
     rows, columns = (Blocks.of(var, min(TILE, block_size)) for var in (slow, fast))
     layout = Layout.dense([columns.within.size, rows.within.size])
     tiles: dict[Value, Buffer] = {
         load: replace(load.detail, name=f"tile{k}", layout=layout, alias_of=None)
-        for k, load in enumerate(crossing[slow])
+        for k, load in enumerate(loads)
     }
     # The copies are written in the old variables, so that one substitution serves both loops.
     place = layout.position([fast, slow]) - layout.position(
@@ -115,15 +107,4 @@ def tile_transposes(plan: KernelPlan, block_size: int) -> KernelPlan:
         outer=(*(var for var in others if var != slow), *rows.across, *columns.across),
         steps=substitute(steps, {slow: rows.position, fast: columns.position}),
         locals=(*plan.locals, *tiles.values()),
-    )
-
-
-def _crosses(load: Value, slow: LoopVar, fast: LoopVar, block_size: int) -> bool:
-    """Whether a large, plain load is contiguous along `slow`, and far from it along `fast`."""
-    return (
-        not load.args
-        and not indirect_variables(load.index)
-        and stride(load.index, slow) == 1
-        and stride(load.index, fast) >= min(CACHE_LINE, block_size)
-        and traffic(MemoryDep(load.detail, load.index, False)) > 8 * block_size
     )

@@ -10,7 +10,7 @@ from dataclasses import replace
 from sympy import Integer
 
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies
-from .rewriting import substitute
+from ..rewriting import substitute
 
 SHORTEST_VECTOR_LOOP = 8
 MAX_UNROLLED_VALUES = 100

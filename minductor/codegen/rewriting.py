@@ -1,16 +1,17 @@
-"""Tools that the plan rewrites share."""
+"""Tools for rewriting a kernel plan, which the targets share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sympy import Expr, Integer
 
-from ...ir import ops
-from ...ir.bounds import known_le
-from ...ir.simplify import simplify
-from ...ir.symbols import ZERO, LoopVar, Min, ceil_div, loop_var
-from ...ir.values import LoopBody
-from ...scheduler.plan import KernelPlan, Loop, Step
+from ..ir import ops
+from ..ir.bounds import known_le
+from ..ir.simplify import simplify
+from ..ir.symbols import ZERO, LoopVar, Min, ceil_div, loop_var
+from ..ir.values import LoopBody, Value, indirect_variables
+from ..scheduler.nests import MemoryDep, stride, traffic
+from ..scheduler.plan import KernelPlan, Loop, Step, bodies
 
 
 def map_bodies(
@@ -54,3 +55,25 @@ class Blocks:
 
     def loop_within(self, steps: Sequence[Step]) -> Loop:
         return Loop(self.within, ZERO, self.length, tuple(steps))
+
+
+def crossing_loads(plan: KernelPlan, block_size: int) -> tuple[LoopVar, list[Value]] | None:
+    """In a pointwise kernel: loads that are transposed, and the loop that they run along."""
+    if len(plan.outer) < 2 or not is_flat(plan):
+        return None
+    *others, fast = plan.outer
+    loads = [load for body in bodies(plan.steps) for load in body.loads]
+    found = ((slow, [v for v in loads if _crosses(v, slow, fast, block_size)]) for slow in others)
+    best = max(found, key=lambda pair: len(pair[1]))
+    return best if best[1] else None
+
+
+def _crosses(load: Value, slow: LoopVar, fast: LoopVar, block_size: int) -> bool:
+    """Whether a large, plain load is contiguous along `slow`, and far from it along `fast`."""
+    return (
+        not load.args
+        and not indirect_variables(load.index)
+        and stride(load.index, slow) == 1
+        and stride(load.index, fast) >= min(16, block_size)
+        and traffic(MemoryDep(load.detail, load.index, False)) > 8 * block_size
+    )

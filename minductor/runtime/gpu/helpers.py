@@ -1,0 +1,93 @@
+"""Operations whose meaning in Triton is not PyTorch's. Inductor's are in `triton_helpers.py`."""
+
+import triton
+import triton.language as tl
+
+from .. import faults
+
+BAD_INDEX = tl.constexpr(faults.BAD_INDEX)
+ZERO_DIVISION = tl.constexpr(faults.ZERO_DIVISION)
+
+
+@triton.jit
+def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """The larger one, or NaN if either is NaN."""
+    return tl.where((a < b) | (b != b), b, a)
+
+
+@triton.jit
+def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.where((a > b) | (b != b), b, a)
+
+
+@triton.jit
+def floordiv(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Triton's `//` rounds towards zero."""
+    quotient, rest = a // b, a % b
+    return tl.where((rest != 0) & ((rest < 0) != (b < 0)), quotient - 1, quotient)
+
+
+@triton.jit
+def mod(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    rest = a % b
+    return tl.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+
+@triton.jit
+def float_to_int(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    """Truncate. LLVM leaves an overflow undefined, which could delete a later bounds check."""
+    return tl.where(tl.abs(x) < 2.0**63, x, -(2.0**63)).to(tl.int64).to(dtype)
+
+
+@triton.jit
+def float_from_bits(bits: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    return tl.cast(bits, tl.int64).to(tl.float64, bitcast=True).to(dtype)
+
+
+@triton.jit
+def round_to_float16(x: tl.tensor) -> tl.tensor:
+    return x.to(tl.float16).to(tl.float32)
+
+
+@triton.jit
+def round_to_bfloat16(x: tl.tensor) -> tl.tensor:
+    """By its bits, since Triton's interpreter truncates where a GPU rounds."""
+    bits = x.to(tl.uint32, bitcast=True)
+    nearest_even = ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16) << 16
+    return tl.where(x == x, nearest_even.to(tl.float32, bitcast=True), float("nan"))
+
+
+# Each of these reduces a block's second axis, and keeps its dtype.
+
+
+@triton.jit
+def row_sum(x: tl.tensor) -> tl.tensor:
+    return tl.sum(x, 1)[:, None].to(x.dtype)
+
+
+@triton.jit
+def _multiply(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a * b
+
+
+@triton.jit
+def row_prod(x: tl.tensor) -> tl.tensor:
+    return tl.reduce(x, 1, _multiply)[:, None]
+
+
+@triton.jit
+def _with_nan(extreme: tl.tensor, x: tl.tensor) -> tl.tensor:
+    """`tl.max` and `tl.min` skip NaN."""
+    if x.dtype.is_floating():
+        extreme = tl.where(tl.max((x != x).to(tl.int32), 1) > 0, float("nan"), extreme)
+    return extreme[:, None].to(x.dtype)
+
+
+@triton.jit
+def row_max(x: tl.tensor) -> tl.tensor:
+    return _with_nan(tl.max(x, 1), x)
+
+
+@triton.jit
+def row_min(x: tl.tensor) -> tl.tensor:
+    return _with_nan(tl.min(x, 1), x)

@@ -1,0 +1,93 @@
+"""Runs a Triton kernel on CPU tensors, in Triton's own interpreter.
+
+Triton's switch for this is an environment variable that also stops its compiler from working.
+Here the interpreter is switched on for one launch at a time. All use of its internals is in this
+file.
+"""
+
+import contextlib
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+from unittest import mock
+
+import numpy
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+from triton.runtime import interpreter
+
+# The interpreter has no libdevice. PyTorch has these functions under the same names.
+LIBDEVICE = """
+    exp expm1 exp2 log log1p log2 log10 sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh
+    atanh erf erfc lgamma trunc rint pow fmod atan2 hypot nextafter copysign
+"""
+MAX_BLOCK_ELEMENTS = 1 << 16
+FEW_PROGRAMS = 16
+
+lock = threading.RLock()  # the interpreter patches Triton's modules while it runs
+
+
+def larger_blocks(constexprs: Mapping[str, int], size: int) -> dict[str, int]:
+    """The interpreter's time goes on programs, not on elements, so give each one more of `x`."""
+    blocks = dict(constexprs)
+    while (
+        size > FEW_PROGRAMS * blocks["XBLOCK"]
+        and numpy.prod([*blocks.values()]) < MAX_BLOCK_ELEMENTS
+    ):
+        blocks["XBLOCK"] *= 2
+    return blocks
+
+
+def run(
+    function: Any, grid: tuple[int], arguments: Sequence[Any], blocks: Mapping[str, int]
+) -> None:
+    _warn_once()
+    with lock, _interpreting(), torch.no_grad():
+        executor = interpreter.GridExecutor(_rewritten(function.fn), function.arg_names, grid)
+        # Its copies to the host and back are needless here, and trip on tensors that share memory.
+        executor._init_args_hst = lambda args, kwargs: (args, kwargs)
+        executor._restore_args_dev = lambda *_: None
+        executor(*arguments, **blocks)
+
+
+@functools.cache
+def _warn_once() -> None:
+    message = "Triton kernels run on CPU tensors in its interpreter, for study and not for speed"
+    warnings.warn(message, stacklevel=1)
+
+
+def _rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
+    return interpreter.InterpretedFunction(function).rewrite()
+
+
+@contextlib.contextmanager
+def _interpreting() -> Iterator[None]:
+    def call(function: Any, *args: Any, **kwargs: Any) -> Any:  # one kernel calling another
+        scope = interpreter._patch_lang(function.fn)
+        try:
+            return _rewritten(function.fn)(*args, **kwargs)
+        finally:
+            scope.restore()
+
+    stand_ins: dict[str, Any] = {
+        name: functools.partial(_by_torch, name) for name in LIBDEVICE.split()
+    }
+    with (
+        mock.patch.object(triton.JITFunction, "__call__", call),
+        mock.patch.multiple(libdevice, **stand_ins),
+        numpy.errstate(all="ignore"),
+        warnings.catch_warnings(action="ignore", category=RuntimeWarning),
+    ):
+        yield
+
+
+def _by_torch(name: str, *operands: Any) -> Any:
+    function = torch.round if name == "rint" else getattr(torch, name)
+    result = function(*(torch.tensor(operand.handle.data) for operand in operands)).numpy()
+    dtype, is_block = operands[0].dtype, any(operand.type.is_block() for operand in operands)
+    kind = tl.block_type(dtype, list(result.shape)) if is_block else dtype
+    return tl.tensor(interpreter.TensorHandle(result, dtype), kind)
