@@ -66,7 +66,9 @@ def observe(function, args, backward=False):
     roots = [t for t in outputs if t.requires_grad]
     if backward and roots:
         generator = torch.Generator().manual_seed(0)
-        weights = [torch.randint(1, 4, t.shape, generator=generator).to(t.dtype) for t in roots]
+        weights = [
+            torch.randint(1, 4, t.shape, generator=generator, device="cpu").to(t) for t in roots
+        ]
         leaves = [t for t in inputs if t.requires_grad]
         seen["gradients"] = torch.autograd.grad(roots, leaves, weights, materialize_grads=True)
     return seen

@@ -13,7 +13,9 @@ from torch import nn
 
 import minductor
 
-WORKLOADS = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "workloads.py"))
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+WORKLOADS = runpy.run_path(str(BENCHMARKS / "workloads.py"))
+WORKLOADS |= runpy.run_path(str(BENCHMARKS / "more_workloads.py"))
 
 ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 LIBRARY_CALLS = {"mm", "addmm", "bmm", "convolution", "cumsum", ATTENTION, f"{ATTENTION}_backward"}

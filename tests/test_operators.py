@@ -31,6 +31,7 @@ class Configuration:
     backward: bool = False
     dynamic: bool = False
     noncontiguous: bool = False
+    device: str = "cpu"
     options: dict = field(default_factory=dict)
 
 
@@ -70,7 +71,7 @@ def evaluate(function, sample, backward):
     )
     if backward and outputs and inputs:
         seeded = torch.Generator().manual_seed(0)
-        weights = [torch.randn(t.shape, generator=seeded).to(t.dtype) for t in outputs]
+        weights = [torch.randn(t.shape, generator=seeded).to(t) for t in outputs]
         results += torch.autograd.grad(outputs, inputs, weights, materialize_grads=True)
     return [r for r in results if isinstance(r, torch.Tensor | int | float | complex)]
 
@@ -104,7 +105,7 @@ def compare(op, sample, how, backend=minductor):
 
 def samples(op, how):
     """The largest first, so that one sample says something; the rest spread over the list."""
-    found = list(op.sample_inputs("cpu", how.dtype, requires_grad=how.backward))
+    found = list(op.sample_inputs(how.device, how.dtype, requires_grad=how.backward))
     found.sort(key=lambda sample: -sum(t.numel() for t in tensors(sample.input)))
     return found[:: max(1, len(found) // how.samples)][: how.samples]
 

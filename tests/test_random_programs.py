@@ -4,6 +4,7 @@ Values are small whole numbers, so every summation order gives exactly the same 
 """
 
 import copy
+import importlib.util
 import random
 
 import pytest
@@ -120,6 +121,8 @@ VARIANTS = [
     (False, {"fusion": False}),
     (False, LOW_THRESHOLDS),
 ]
+if importlib.util.find_spec("triton"):
+    VARIANTS.append((False, {"target": "triton", "split_size": 1, "block_size": 8}))
 
 
 @settings(max_examples=12)

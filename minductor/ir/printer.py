@@ -50,7 +50,7 @@ def bracket(text: str) -> str:
     depth = 0
     for character in text:
         depth += (character in "([") - (character in ")]")
-        if character in " *" and depth == 0:
+        if character in " *-~" and depth == 0:
             return f"({text})"
     return text
 

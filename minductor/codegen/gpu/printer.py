@@ -78,6 +78,8 @@ class TritonPrinter(BodyPrinter):
                 return _conversion(args[0], value.args[0].dtype, dtype)
             case "bitcast":
                 return f"{bracket(args[0])}.to({triton_type(dtype)}, bitcast=True)"
+            case "not_" if dtype == torch.uint8:  # the interpreter's ~ fails on unsigned types
+                return f"{bracket(args[0])} ^ 255"
             case "not_":
                 return f"~{bracket(args[0])}"
             case "neg":  # Triton's minus subtracts from zero, which loses the sign of a zero

@@ -73,11 +73,19 @@ def _interpreting() -> Iterator[None]:
         finally:
             scope.restore()
 
+    def binary_op(builder: Any, *args: Any) -> Any:
+        result = untyped_binary_op(builder, *args)
+        if result.data.dtype == bool:  # it labels a comparison with its operands' type
+            result.dtype = tl.int1
+        return result
+
+    untyped_binary_op = interpreter.InterpreterBuilder.binary_op
     stand_ins: dict[str, Any] = {
         name: functools.partial(_by_torch, name) for name in LIBDEVICE.split()
     }
     with (
         mock.patch.object(triton.JITFunction, "__call__", call),
+        mock.patch.object(interpreter.InterpreterBuilder, "binary_op", binary_op),
         mock.patch.multiple(libdevice, **stand_ins),
         numpy.errstate(all="ignore"),
         warnings.catch_warnings(action="ignore", category=RuntimeWarning),

@@ -72,7 +72,8 @@ class TritonKernel:
         signature = {**self.signature, **dict.fromkeys(self.constexprs, "constexpr")}
         source = ASTSource(self.function, signature, dict(self.constexprs), aligned)
         exact = EXACT_ON_NVIDIA if gpu.backend == "cuda" else EXACT
-        return dict(triton.compile(source, gpu, {"num_warps": self.num_warps, **exact}).asm)
+        with interpreter.lock:
+            return dict(triton.compile(source, gpu, {"num_warps": self.num_warps, **exact}).asm)
 
 
 def _as_integer(number: float) -> int:
