@@ -4,6 +4,7 @@ A loop variable is an array of all its values, so a body is evaluated once for a
 Inductor has no counterpart: its loop IR can only be compiled.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from sympy import Expr
 
+from ..runtime import numpy_math
 from .dtypes import HALVES, dtype_name
 from .layout import Buffer
 from .symbols import Max, Min, Var
@@ -21,30 +23,13 @@ from .values import Indirect, LoopBody, Store, Value
 Array = Any
 
 
-def _elementwise(function: Callable[[float], float]) -> Callable[[Array], Array]:
-    """For the few functions that NumPy lacks."""
-    return lambda x: np.vectorize(function, otypes=[x.dtype])(x)
-
-
-def _lgamma(x: float) -> float:
-    try:
-        return math.lgamma(x)
-    except (ValueError, OverflowError):  # at a pole, or too large
-        return math.inf
-
-
-# Ops that are missing here have the same name in NumPy.
+# Ops that are missing here are math functions, or have the same name in NumPy.
 SPELLINGS: dict[str, Callable[..., Array]] = {
     **{"sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "neg": np.negative},
     **{"floordiv": np.floor_divide, "lshift": np.left_shift, "rshift": np.right_shift},
     **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
     **{"gt": np.greater, "ge": np.greater_equal, "not_": np.invert},
     **{"and_": np.bitwise_and, "or_": np.bitwise_or, "xor": np.bitwise_xor},
-    **{"asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2},
-    **{"asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh},
-    "erf": _elementwise(math.erf),
-    "erfc": _elementwise(math.erfc),
-    "lgamma": _elementwise(_lgamma),
     # Of two equal zeros, eager keeps the first.
     "maximum": lambda a, b: np.where((a < b) | (b != b), b, a),
     "minimum": lambda a, b: np.where((a > b) | (b != b), b, a),
@@ -129,7 +114,7 @@ class Iterations:
                 return convert(args[0], value.args[0].dtype, value.dtype)
             case "bitcast":
                 return args[0].view(numpy_dtype(value.dtype))
-        return (SPELLINGS.get(value.op) or getattr(np, value.op))(*args)
+        return SPELLINGS.get(value.op, functools.partial(numpy_math.apply, value.op))(*args)
 
     def places(self, buffer: Buffer, index: Expr, mask: Array) -> tuple[Array, Array]:
         """The positions that an access touches, and which iterations touch them."""

@@ -14,13 +14,14 @@ from typing import Any
 from unittest import mock
 
 import numpy
-import torch
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
-# The interpreter has no libdevice. PyTorch has these functions under the same names.
+from .. import numpy_math
+
+# The interpreter has no libdevice, so NumPy stands in for these.
 LIBDEVICE = """
     exp expm1 exp2 log log1p log2 log10 sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh
     atanh erf erfc lgamma trunc rint pow fmod atan2 hypot nextafter copysign
@@ -46,7 +47,7 @@ def run(
     function: Any, grid: tuple[int], arguments: Sequence[Any], blocks: Mapping[str, int]
 ) -> None:
     _warn_once()
-    with lock, _interpreting(), torch.no_grad():
+    with lock, _interpreting():
         executor = interpreter.GridExecutor(_rewritten(function.fn), function.arg_names, grid)
         # Its copies to the host and back are needless here, and trip on tensors that share memory.
         executor._init_args_hst = lambda args, kwargs: (args, kwargs)
@@ -81,7 +82,7 @@ def _interpreting() -> Iterator[None]:
 
     untyped_binary_op = interpreter.InterpreterBuilder.binary_op
     stand_ins: dict[str, Any] = {
-        name: functools.partial(_by_torch, name) for name in LIBDEVICE.split()
+        name: functools.partial(_by_numpy, name) for name in LIBDEVICE.split()
     }
     with (
         mock.patch.object(triton.JITFunction, "__call__", call),
@@ -93,9 +94,8 @@ def _interpreting() -> Iterator[None]:
         yield
 
 
-def _by_torch(name: str, *operands: Any) -> Any:
-    function = torch.round if name == "rint" else getattr(torch, name)
-    result = function(*(torch.tensor(operand.handle.data) for operand in operands)).numpy()
+def _by_numpy(name: str, *operands: Any) -> Any:
+    result = numpy_math.apply(name, *(operand.handle.data for operand in operands))
     dtype, is_block = operands[0].dtype, any(operand.type.is_block() for operand in operands)
     kind = tl.block_type(dtype, list(result.shape)) if is_block else dtype
     return tl.tensor(interpreter.TensorHandle(result, dtype), kind)

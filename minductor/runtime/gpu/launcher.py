@@ -8,6 +8,7 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy
 import torch
 import triton
 from triton.backends import backends
@@ -47,7 +48,7 @@ class TritonKernel:
             _as_integer(a) if isinstance(a, bool | float) else a for a in arguments
         ]
         if "faults" in self.signature:
-            values.append(torch.zeros(1, dtype=torch.int32, device=device))
+            values.append(torch.from_numpy(numpy.zeros(1, "int32")).to(device))
         if device.type == "cpu":
             blocks = interpreter.larger_blocks(self.constexprs, sizes[0])
             interpreter.run(self.function, _grid(sizes, blocks), values, blocks)
