@@ -63,6 +63,30 @@ def test_a_call_that_raises_leaves_its_inputs_alone(target):
     assert rows.eq(1).all()
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, small: x.index_add(0, torch.arange(5), small),
+        lambda x, small: x.index_copy(0, torch.arange(5), small),
+        lambda x, small: x.slice_scatter(small, 0, 0, 5),
+        lambda x, small: x.slice_scatter(small, 1, 0, 3),
+        lambda x, small: x.select_scatter(small[0], 0, 2),
+        lambda x, small: x.diagonal_scatter(small[0]),
+    ],
+)
+def test_a_source_that_is_too_small_is_not_read_past_its_end(function):
+    args = torch.randn(5, 900), torch.randn(5, 1)
+    with pytest.raises((RuntimeError, IndexError)):
+        function(*args)
+    with pytest.raises((RuntimeError, IndexError)):
+        torch.compile(function, backend=minductor)(*args)
+
+
+def test_an_empty_intermediate_reaches_aten(target):
+    function = lambda x, y: ((x + 1).cumsum(0), (x * 2).t() @ (x - 1) + y)
+    check(function, torch.empty(0, 3), torch.ones(3), target=target, left_to_aten={"cumsum", "mm"})
+
+
 def test_indexing_a_tensor_that_turns_out_empty(target, data_dependent_capture):
     first_positive = lambda x, i: x[x > 0][i] + 1
     compiled = torch.compile(first_positive, backend=minductor, options={"target": target})

@@ -36,6 +36,20 @@ def test_normal_numbers(dtype, target):
         assert abs((x**power).mean() - moment) < SIGMAS * variance**0.5
 
 
+@pytest.mark.parametrize(
+    ("fill", "mean", "variance"),
+    [
+        (lambda x: x.uniform_(-1, 5), 2, 3),
+        (lambda x: x.normal_(3, 2), 3, 4),
+        (lambda x: x.bernoulli_(0.2), 0.2, 0.16),
+    ],
+)
+def test_distributions_with_parameters(fill, mean, variance):
+    x = draw(lambda x: fill(x + 1), torch.zeros(N)).double()
+    assert abs(x.mean() - mean) < SIGMAS * variance**0.5
+    assert abs(x.var() / variance - 1) < 2 * SIGMAS
+
+
 def test_two_draws_in_one_graph_are_independent():
     pair = draw(lambda: torch.stack([torch.rand(N), torch.rand(N)]))
     assert abs(torch.corrcoef(pair)[0, 1]) < SIGMAS

@@ -68,6 +68,7 @@ def _needs_no_wrapper(aten_module: fx.GraphModule, inputs: Sequence[Any]) -> boo
     tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
     return (
         facts is not None
+        and not any(isinstance(x, list | tuple | dict) for x in inputs)
         and given == [PlainAOTInput(k) for k in range(len(inputs))]
         and returned == [PlainAOTOutput(k) for k in range(len(facts.output_info))]
         and all(o.output_type.name == "non_alias" and not o.dynamic_dims for o in facts.output_info)

@@ -26,6 +26,7 @@ from .registry import (
     pointwise_result,
     register_lowering,
     replaced,
+    require_size,
     result_type,
 )
 
@@ -127,25 +128,25 @@ def scatter_reduce(
     return _scatter(x, dim, ids, source, reduce.removeprefix("a"))
 
 
-def _by_slices(x: TensorBox, dim: int, ids: TensorBox, value_of: Any, mode: Any = None) -> Any:
-    """Slice `k` of the values goes to slice `ids[k]` of `x`."""
+def _by_slices(
+    x: TensorBox, dim: int, ids: TensorBox, source: TensorBox, mode: Any = None, *, alpha: Any = 1
+) -> TensorBox:
+    """Slice `k` of `source` goes to slice `ids[k]` of `x`."""
     dim = axis(dim, x.ndim)
     ranges = replaced(x.size, dim, product(ids.size))
-    return scattered(x, ranges, lambda i: replaced(i, dim, _first(ids, i[dim:])), value_of, mode)
+    require_size(source, ranges if x.ndim else [])
+    if source.dtype != x.dtype or ids.ndim > 1:
+        raise Decline("eager rejects its operands")
 
-
-@register_lowering(aten.index_copy.default)
-def index_copy(x: TensorBox, dim: int, ids: TensorBox, source: TensorBox) -> TensorBox:
-    return _by_slices(x, dim, ids, lambda index: source.load(index[: source.ndim]))
-
-
-@register_lowering(aten.index_add.default)
-def index_add(x: TensorBox, dim: int, ids: TensorBox, source: TensorBox, *, alpha: Any = 1) -> Any:
     def value_of(index: Index) -> Value:
         value = source.load(index[: source.ndim])
         return value if alpha == 1 else ops.combine("prod", value, scalar(alpha, x.dtype))
 
-    return _by_slices(x, dim, ids, value_of, "sum")
+    return scattered(x, ranges, lambda i: replaced(i, dim, _first(ids, i[dim:])), value_of, mode)
+
+
+register_lowering(aten.index_copy.default)(_by_slices)
+register_lowering(aten.index_add.default)(functools.partial(_by_slices, mode="sum"))
 
 
 # NumPy's advanced indexing, where a negative index counts from the end.

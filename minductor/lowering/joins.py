@@ -14,7 +14,7 @@ import torch
 
 from ..ir import ops
 from ..ir.simplify import simplify
-from ..ir.symbols import ZERO, FloorDiv, Index, ModularIndexing, product
+from ..ir.symbols import ZERO, FloorDiv, Index, Max, Min, ModularIndexing, ceil_div, product
 from ..ir.tensors import Concat, TensorBox
 from ..ir.values import Value
 from .pointwise import scalar
@@ -27,6 +27,7 @@ from .registry import (
     prims,
     register_lowering,
     replaced,
+    require_size,
     result_type,
 )
 from .views import checked_position, slice_start
@@ -86,6 +87,8 @@ def slice_scatter(
 ) -> TensorBox:
     dim = axis(dim, x.ndim)
     first = slice_start(start, x.size[dim])
+    stop = x.size[dim] if end is None else slice_start(end, x.size[dim])
+    require_size(source, replaced(x.size, dim, Max(ceil_div(stop - first, step), 0)))
 
     def inner_fn(index: Index) -> Value:
         offset = index[dim] - first
@@ -101,6 +104,7 @@ def slice_scatter(
 def select_scatter(x: TensorBox, source: TensorBox, dim: int, position: Any) -> TensorBox:
     dim = axis(dim, x.ndim)
     position = checked_position(position, x.size[dim])
+    require_size(source, replaced(x.size, dim))
 
     def inner_fn(index: Index) -> Value:
         inside = ops.in_range(index[dim], position, position + 1)
@@ -114,6 +118,8 @@ def diagonal_scatter(
     x: TensorBox, source: TensorBox, offset: int = 0, dim1: int = 0, dim2: int = 1
 ) -> TensorBox:
     row, column = axis(dim1, x.ndim), axis(dim2, x.ndim)
+    length = Max(Min(x.size[row] + min(offset, 0), x.size[column] - max(offset, 0)), 0)
+    require_size(source, [*(n for d, n in enumerate(x.size) if d not in (row, column)), length])
 
     def inner_fn(index: Index) -> Value:
         inside = ops.in_range(index[column] - index[row], offset, offset + 1)

@@ -11,7 +11,7 @@ import torch
 
 from ..frontend.decompositions import overloads
 from ..ir.program import current_site
-from ..ir.symbols import Index
+from ..ir.symbols import Index, hint
 from ..ir.tensors import Pointwise, TensorBox
 from ..ir.values import Value
 
@@ -45,6 +45,12 @@ def pointwise_result(inner_fn: Callable[[Index], Value], like: Any = None) -> Te
     return Pointwise.create(
         device=like.device, dtype=like.dtype, inner_fn=inner_fn, ranges=like.size
     )
+
+
+def require_size(x: TensorBox, size: Index) -> None:
+    """Tracing lets some operands broadcast that eager rejects. Then eager must have its say."""
+    if x.ndim != len(size) or any(n == 1 != hint(m) for n, m in zip(x.size, size, strict=True)):
+        raise Decline("its operands' sizes may not match")
 
 
 def axis(dim: Any, ndim: int) -> int:

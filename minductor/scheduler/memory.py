@@ -29,7 +29,7 @@ class MemoryPlan:
 
 
 def plan_memory(tasks: Sequence[Task], program: Program, log: list[Decision]) -> MemoryPlan:
-    given = {*buffers_in(program.inputs), *program.constants}
+    given = {*buffers_in(program.inputs), *program.constants}  # and ATen's results, below
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     shared: set[Buffer] = set()  # ATen may have made a view of these, or kept a reference
@@ -38,17 +38,18 @@ def plan_memory(tasks: Sequence[Task], program: Program, log: list[Decision]) ->
             first.setdefault(buffer, position)
             last[buffer] = position
         if isinstance(task, ExternKernel) and not task.writes_out:
-            shared.update(task.reads if task.may_keep_operands else (), task.writes)
+            given.update(buffers_in(task.results))
+            shared.update(task.reads if task.may_keep_operands else ())
     for buffer in (*buffers_in(program.outputs), *program.constants):
         last.pop(buffer, None)
 
     plan = MemoryPlan([[] for _ in tasks], [[] for _ in tasks])
     for buffer, position in first.items():
-        task = tasks[position]
-        if buffer not in given and (isinstance(task, KernelPlan) or task.writes_out):
+        if buffer not in given:
             plan.allocate[position].append(buffer)
     if program.options.buffer_reuse:
-        spare = {buffer: end for buffer, end in last.items() if buffer not in given | shared}
+        not_ours = given | shared
+        spare = {buffer: end for buffer, end in last.items() if buffer not in not_ours}
         _reuse(plan, _live_bytes(first, last, len(tasks)), spare)
     for new, dead in plan.reuses.items():
         log.append(Decision("reuse", (new.name, dead.name), "the second is dead, and as large"))
