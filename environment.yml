@@ -20,4 +20,4 @@ dependencies:
   - pip
   - pip:
       - expecttest
-      - --editable .
+      - --editable .[triton]
