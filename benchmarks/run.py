@@ -77,8 +77,9 @@ def compare(make, part, settings):
     times = in_turns(calls, settings.rounds)
     row = {"ms": 1e3 * statistics.median(times["minductor"])}
     row |= {f"vs {name}": ratio(times, name) for name in calls if name != "minductor"}
-    row |= {"first call s": first["minductor"]}
-    row |= {"first call vs inductor": first["inductor"] / first["minductor"]}
+    if part != "sweep":  # whose sizes share cached kernels
+        row["first call s"] = first["minductor"]
+        row["first call vs inductor"] = first["inductor"] / first["minductor"]
     if part == "model":
         ours, theirs = (peak_bytes(calls[n], settings.device) for n in ("minductor", "inductor"))
         row["peak memory over inductor"] = ours / theirs

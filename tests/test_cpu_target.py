@@ -49,7 +49,7 @@ def test_library_functions_use_their_vector_versions(dtype):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_transposes_go_through_a_tile(dynamic):
-    args = lambda a, b: a + b.mT, randn(2, 150, 131), randn(2, 131, 150)
+    args = lambda a, b: a + b.mT, randn(2, 1024, 131), randn(2, 131, 1024)
     assert "tile0" in source(*args, dynamic=dynamic)
     assert "tile0" not in source(*args, tiling=False)
 

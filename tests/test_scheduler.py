@@ -92,6 +92,22 @@ def test_dead_buffers_are_reused():
     assert fresh.count("= empty_cpu(") == 8
 
 
+@pytest.mark.parametrize(
+    ("after", "overwrites"),
+    [
+        (lambda y: y.softmax(-1), True),
+        (lambda y: y.softmax(0), True),
+        (lambda y: y + y.t(), False),
+        (lambda y: y.flip(1) + 1, False),
+        (lambda y: y * y[0], False),
+    ],
+)
+def test_a_kernel_overwrites_an_operand_only_element_for_element(after, overwrites, target):
+    trace = check(lambda x: after(x @ x / 9), randn(20, 20), left_to_aten={"mm"}, target=target)
+    plan = kernels(trace)[0].plan
+    assert (plan.reads == plan.writes) == overwrites
+
+
 def test_an_update_in_place_needs_no_buffer():
     trace = check(lambda p, g: p.mul_(0.5).add_(g).sum(), randn(40), randn(40))
     (kernel,) = kernels(trace)

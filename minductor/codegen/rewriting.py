@@ -1,7 +1,7 @@
 """Tools for rewriting a kernel plan, which the targets share."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from sympy import Expr, Integer
 
@@ -9,22 +9,9 @@ from ..ir import ops
 from ..ir.bounds import known_le
 from ..ir.simplify import simplify
 from ..ir.symbols import ZERO, LoopVar, Min, ceil_div, loop_var
-from ..ir.values import LoopBody, Value, indirect_variables
+from ..ir.values import Value, indirect_variables
 from ..scheduler.nests import MemoryDep, stride, traffic
-from ..scheduler.plan import KernelPlan, Loop, Step, bodies
-
-
-def map_bodies(
-    steps: Sequence[Step], change: Callable[[LoopBody], Sequence[Step]]
-) -> tuple[Step, ...]:
-    """`steps` with each loop body replaced by any number of others."""
-    changed: list[Step] = []
-    for step in steps:
-        if isinstance(step, Loop):
-            changed.append(replace(step, steps=map_bodies(step.steps, change)))
-        else:
-            changed += change(step)
-    return tuple(changed)
+from ..scheduler.plan import KernelPlan, Loop, Step, bodies, map_bodies
 
 
 def is_flat(plan: KernelPlan) -> bool:

@@ -103,6 +103,7 @@ class WrapperWriter:
         self.kernels: list[Kernel] = []
         # The buffers whose strides the generated code relies on.
         self.addressed = {buffer for plan in schedule.kernels for buffer in plan.buffers}
+        self.addressed.update(schedule.memory.reuses.values())
         calls = [task for task in schedule.tasks if isinstance(task, ExternKernel)]
         for leaf in tree_leaves([self.program.outputs, *((c.args, c.kwargs) for c in calls)]):
             if isinstance(leaf, ReinterpretView) and leaf.layout != leaf.buffer.layout:

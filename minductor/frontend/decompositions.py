@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils._pytree import tree_leaves
 
 from ..ir.dtypes import FLOATS, SUPPORTED
@@ -155,6 +156,13 @@ def take(x: Tensor, index: Tensor) -> Tensor:
     return x.reshape(-1)[index.reshape(-1)].view(index.shape)
 
 
+@decomposes(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    """PyTorch's uses `index_copy`, which unlike `index_fill` rejects a negative index."""
+    wrapped = torch.where(index < 0, index + (x.size(dim) if x.ndim else 1), index)
+    return torch._refs.index_fill(x, dim, wrapped, value)
+
+
 @decomposes(aten.scatter_reduce.two)
 def scatter_reduce(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
@@ -179,7 +187,8 @@ def masked_assignment(x: Tensor, indices: Any, values: Tensor, accumulate: bool 
     mask = indices[0]
     if len(indices) > 1 or mask is None or mask.dtype != torch.bool or values.ndim:
         return NotImplemented
-    if values.dtype != x.dtype or mask.device != x.device:
+    fits = statically_known_true(sym_eq(tuple(mask.shape), tuple(x.shape[: mask.ndim])))
+    if not fits or values.dtype != x.dtype or mask.device != x.device:
         return NotImplemented
     mask = mask.view(*mask.shape, *[1] * (x.ndim - mask.ndim))
     return aten.copy(x, torch.where(mask, x + values if accumulate else values, x))

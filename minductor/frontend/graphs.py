@@ -98,3 +98,13 @@ def base(node: fx.Node) -> fx.Node:
 
 def mutates(node: fx.Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def layout_of(node: fx.Node) -> list[Any]:
+    """What the views of a node were traced with. As text, comparing sizes adds no guard."""
+    return [
+        (t.dtype, t.device, str((t.shape, t.stride(), t.storage_offset())), t.is_conj(), t.is_neg())
+        if isinstance(t, torch.Tensor) and t.layout == torch.strided and not t.is_nested
+        else id(t)
+        for t in tree_leaves(node.meta["val"])
+    ]

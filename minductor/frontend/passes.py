@@ -10,11 +10,10 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._pytree import tree_leaves
 
 from ..options import Options
 from ..records import Decision
-from .graphs import FxGraph, base, fake_result, mutates
+from .graphs import FxGraph, base, fake_result, layout_of, mutates
 from .in_place import update_in_place
 from .rules import RULES
 
@@ -47,10 +46,8 @@ Rule = Callable[[fx.Node], fx.Node | None]
 
 def simplify(graph: fx.Graph, rules: list[Rule], decisions: list[Decision]) -> None:
     """Offer each node to each rule, in one sweep. Operands come first, so rewrites cascade."""
-    # Where memory is returned or written, it matters which tensor a value is in.
-    impure = [node for node in graph.nodes if node.op == "output" or mutates(node)]
-    exposed = {base(argument) for node in impure for argument in node.all_input_nodes}
-    mutated = {base(node.all_input_nodes[0]) for node in impure if node.op != "output"}
+    exposed = {base(x) for node in graph.nodes if _sees_memory(node) for x in node.all_input_nodes}
+    mutated = {base(node.all_input_nodes[0]) for node in graph.nodes if mutates(node)}
     for node in list(graph.nodes):
         if not _is_pure_aten(node) or not node.users or base(node) in exposed:
             continue
@@ -62,7 +59,7 @@ def simplify(graph: fx.Graph, rules: list[Rule], decisions: list[Decision]) -> N
             for made in (*new.all_input_nodes, new):
                 if not made.meta:  # the rule has just made it
                     made.meta = {**node.meta, "val": fake_result(made)}
-            if _layout(new) == _layout(node) and base(new) not in mutated:
+            if layout_of(new) == layout_of(node) and base(new) not in mutated:
                 decisions.append(Decision("rewrite", (node.name,), str(rule.__doc__)))
                 node.replace_all_uses_with(new)
                 break
@@ -113,6 +110,12 @@ def infer_types(graph: fx.Graph) -> None:
                 node.meta["val"] = fake_result(node)
 
 
+def _sees_memory(node: fx.Node) -> bool:
+    """Whether it matters to `node` which tensor a value is in, or where in its storage."""
+    is_raw_view = node.target in (aten.view.dtype, aten.view_as_complex.default)
+    return node.op == "output" or mutates(node) or is_raw_view or "as_strided" in str(node.target)
+
+
 def _is_pure_aten(node: fx.Node) -> bool:
     """Whether its result depends on its arguments alone."""
     return (
@@ -122,13 +125,3 @@ def _is_pure_aten(node: fx.Node) -> bool:
         and "unbacked_bindings" not in node.meta
         and "val" in node.meta
     )
-
-
-def _layout(node: fx.Node) -> list[Any]:
-    """What a later `view` or `as_strided` could observe. As text, comparing sizes adds no guard."""
-    return [
-        (t.dtype, t.device, str((t.shape, t.stride(), t.storage_offset())), t.is_conj(), t.is_neg())
-        if isinstance(t, torch.Tensor) and t.layout == torch.strided and not t.is_nested
-        else id(t)
-        for t in tree_leaves(node.meta["val"])
-    ]

@@ -71,7 +71,7 @@ def _term_bounds(term: Expr) -> Bounds:
 
 
 def is_divisor(expr: Expr) -> bool:
-    """Whether the rules for a positive divisor apply. Nothing that runs ever divides by zero."""
+    """Whether a positive divisor's rules apply. Only masked-off indices divide by zero."""
     return not varies(expr) and expr != 0 and _nonnegative(expand(expr))
 
 

@@ -155,7 +155,10 @@ def check(value: Value, ok: Value, fault: int) -> Value:
 
 
 def indirect_indexing(value: Value, size: Expr) -> Expr:
-    """`value` as an index into a dimension of `size`. Out of range it becomes a harmless 0."""
+    """`value` as an index into a dimension of `size`. Out of range it becomes 0.
+
+    That is harmless unless the dimension is empty, which the caller must mask.
+    """
     value = to_dtype(value, torch.int64)
     return Indirect.of(where(is_index(value, size), value, 0), size)
 
@@ -243,7 +246,8 @@ def _rebuild(
         args = tuple(new[arg] for arg in v.args)
         index = None if v.index is None else _substitute(v.index, mapping, new)
         same = index == v.index and args == v.args
-        new[v] = change(v if same else make(v.op, v.dtype, *args, index=index, detail=v.detail))
+        made = v if same else make(v.op, v.dtype, *args, index=index, detail=v.detail)
+        new[v] = made if made in args else change(made)  # folded to an operand: changed already
     return new
 
 

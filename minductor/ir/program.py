@@ -82,7 +82,7 @@ class ExternKernel:
 
     @property
     def may_keep_operands(self) -> bool:
-        """Whether an operand's memory could still be in use after the call."""
+        """Whether the memory of an operand or a result could be in use elsewhere after the call."""
         is_aten = getattr(self.operator, "namespace", None) == "aten"
         return not (is_aten and self.reason == LIBRARY_CALL)
 

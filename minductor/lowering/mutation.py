@@ -1,4 +1,4 @@
-"""Operators that write to an input. They are the only ones in a graph that are not functional.
+"""Operators that write to an input, in a graph that is otherwise functional.
 
 Before it lowers one, the graph walk realizes every tensor that is still needed, so that no formula
 can see the new data. Inductor marks such writes with `MutationLayoutSHOULDREMOVE`, in `ir.py`.

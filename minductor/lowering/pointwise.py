@@ -9,13 +9,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import sympy
 import torch
 from sympy import Expr
 
 from ..ir import ops
 from ..ir.dtypes import HALVES, computation_dtype
 from ..ir.program import HostScalar
-from ..ir.symbols import ZERO, Index, hint, product
+from ..ir.symbols import ZERO, Index, SizeVar, hint, index_text, product
 from ..ir.tensors import TensorBox
 from ..ir.values import Value
 from ..runtime.faults import ZERO_DIVISION
@@ -28,9 +29,11 @@ def scalar(number: Any, dtype: torch.dtype) -> Value:
     """A Python number, a size or a host scalar as a value."""
     if isinstance(number, HostScalar):
         return ops.to_dtype(ops.host_scalar(number.source, number.dtype), dtype)
-    return (
-        ops.index_expr(number, dtype) if isinstance(number, Expr) else ops.constant(number, dtype)
-    )
+    if not isinstance(number, Expr):
+        return ops.constant(number, dtype)
+    if not number.is_Atom:  # the wrapper computes it, because Python's integers cannot overflow
+        number = SizeVar.create(f"({index_text(number)})", -sympy.oo, sympy.oo, hint(number))
+    return ops.index_expr(number, dtype)
 
 
 def broadcast(x: Any, size: Index, dtype: torch.dtype) -> Callable[[Index], Value]:
@@ -200,6 +203,8 @@ def _require_representable(*numbers: Any) -> None:
         info = torch.iinfo(dtype)
         if any(isinstance(n, int) and not info.min <= n <= info.max for n in numbers):
             raise Decline(f"a scalar is out of range for {dtype}")
+        if dtype != torch.int64 and any(isinstance(n, Expr) for n in numbers):
+            raise Decline(f"a size may be out of range for {dtype}")
 
 
 @register_lowering(aten.where.self, prims.where)

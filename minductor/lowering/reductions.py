@@ -15,12 +15,13 @@ from ..ir import ops
 from ..ir.bounds import known_le
 from ..ir.dtypes import computation_dtype
 from ..ir.simplify import flatten
-from ..ir.symbols import Index, product
+from ..ir.symbols import Index, UnbackedVar, product
 from ..ir.tensors import Pointwise, Reduction, TensorBox, TensorType
 from ..ir.values import ReductionType, Value
-from .registry import aten, axis, pointwise_result, prims, register_lowering, result_type
+from .registry import Decline, aten, axis, pointwise_result, prims, register_lowering, result_type
 
 MAX_UNROLLED = 4
+MAX_COPIED_COST = 100  # without a limit, n unrolled reductions in a row would make 4**n copies
 
 
 def reduce(
@@ -33,7 +34,7 @@ def reduce(
 ) -> TensorBox:
     """A reduction with the size of `like`. A very short one is written out, to be inlined."""
     kind: dict[str, Any] = {"device": like.device, "dtype": dtype, "ranges": like.size}
-    if not (product(ranges).is_Integer and 0 < product(ranges) <= max_unrolled):
+    if not _is_short(ranges, max_unrolled):
         return Reduction.create(
             inner_fn=inner_fn, reduction_ranges=ranges, reduction_type=how, **kind
         )
@@ -44,6 +45,10 @@ def reduce(
         return functools.reduce(functools.partial(ops.combine, how), terms)
 
     return Pointwise.create(inner_fn=unrolled, **kind)
+
+
+def _is_short(ranges: Index, limit: int) -> bool:
+    return bool(product(ranges).is_Integer and 1 < product(ranges) <= limit)
 
 
 def as_type(x: TensorBox, like: TensorType) -> TensorBox:
@@ -71,6 +76,11 @@ class Rows:
     def reduce(self, how: ReductionType, dtype: torch.dtype) -> TensorBox:
         """Convert to `dtype` and reduce. 16-bit floats accumulate, and come back, as float32."""
         wide = computation_dtype(dtype)
+        may_be_empty = not all(known_le(1, n) for n in self.ranges if n.has(UnbackedVar))
+        if how in ("max", "min") and may_be_empty:
+            raise Decline("eager raises if there turns out to be nothing to reduce")
+        if _is_short(self.ranges, MAX_UNROLLED):
+            self.x.realize_if_costly("an unrolled reduction copies its formula", MAX_COPIED_COST)
 
         def element(index: Index, position: Index) -> Value:
             return ops.to_dtype(ops.to_dtype(self.load(index, position), dtype), wide)
@@ -115,7 +125,7 @@ def any_(x: TensorBox, dim: Any = None, keepdim: bool = False) -> TensorBox:
     if dim is not None and not isinstance(dim, int) and not dim:  # here, no dimensions means none
         truth = lambda index: ops.to_dtype(x.load(index), torch.bool)  # noqa: E731
         return pointwise_result(lambda index: ops.to_dtype(truth(index), result.dtype))
-    return as_type(Rows(x, dim, result).reduce("max", torch.bool), result)
+    return as_type(Rows(x, dim, result).reduce("sum", torch.bool), result)
 
 
 def _argument(how: ReductionType, x: TensorBox, dim: Any = None, keepdim: bool = False) -> Any:

@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 import torch
 
 from ..frontend.decompositions import overloads
+from ..ir.bounds import known_equal
 from ..ir.program import current_site
-from ..ir.symbols import Index, hint
+from ..ir.simplify import simplify
+from ..ir.symbols import Index
 from ..ir.tensors import Pointwise, TensorBox
 from ..ir.values import Value
 
@@ -48,8 +50,9 @@ def pointwise_result(inner_fn: Callable[[Index], Value], like: Any = None) -> Te
 
 
 def require_size(x: TensorBox, size: Index) -> None:
-    """Tracing lets some operands broadcast that eager rejects. Then eager must have its say."""
-    if x.ndim != len(size) or any(n == 1 != hint(m) for n, m in zip(x.size, size, strict=True)):
+    """Tracing does not compare some operands' sizes. Unless they surely match, eager must."""
+    pairs = zip(x.size, size, strict=False)
+    if x.ndim != len(size) or not all(known_equal(n, simplify(m)) for n, m in pairs):
         raise Decline("its operands' sizes may not match")
 
 

@@ -118,8 +118,9 @@ def select(x: TensorBox, dim: int, position: Any) -> TensorBox:
 def checked_position(position: Any, size: Expr) -> Expr:
     position = from_start(position, size)
     is_guarded = not any(isinstance(v, UnbackedVar) for v in variables(position) | variables(size))
+    is_guarded &= 0 <= hint(position) < hint(size)
     if not (is_guarded or (known_le(0, position) and known_le(position, size - 1))):
-        raise Decline("its index comes from data, and may be out of range")
+        raise Decline("its index may be out of range")
     return position
 
 

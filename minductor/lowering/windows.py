@@ -21,7 +21,7 @@ from ..ir.symbols import FloorDiv, Index, Max, Min, ceil_div, product
 from ..ir.tensors import TensorBox, TensorType
 from ..ir.values import ReductionType, Value
 from .joins import all_of
-from .reductions import as_type, reduce
+from .reductions import MAX_COPIED_COST, as_type, reduce
 from .registry import Decline, aten, pointwise_result, register_lowering, result_type
 
 MAX_UNROLLED_WINDOW = 25
@@ -55,6 +55,8 @@ def sliding_backward(kernel: Any, stride: Any, padding: Any) -> Window:
 
 def adaptive(inputs: Expr, outputs: Expr) -> Window:
     """Equal shares, rounded outwards. With the sizes swapped, it is its own backward window."""
+    if inputs * outputs == 0:
+        raise Decline("it has no windows")
     is_even = exact_quotient(inputs, outputs) is not None
     return Window(
         lambda o: FloorDiv(o * inputs, outputs),
@@ -145,6 +147,7 @@ Divisor = Callable[[Index], Expr]  # for an index into the pooled tensor
 def _average(x: TensorBox, windows: Sequence[Window], divisor: Divisor) -> TensorBox:
     if not x.dtype.is_floating_point:
         raise Decline("it averages integers")
+    x.realize_if_costly("an unrolled reduction copies its formula", MAX_COPIED_COST)
     result, wide = result_type(), computation_dtype(x.dtype)
     total = pool("sum", x.size, windows, result, wide, lambda _, i: ops.to_dtype(x.load(i), wide))
 

@@ -74,7 +74,7 @@ def can_fuse(
     """The two nests in the same loops, if fusing them keeps the answer right; else a `Refusal`."""
     if first.device != second.device:
         raise Refusal("they run on different devices")
-    writes_input = not inputs.isdisjoint([*first.writes, *second.writes])
+    writes_input = any(buffer.storage in inputs for buffer in (*first.writes, *second.writes))
     if writes_input and (may_raise(first) or may_raise(second)):
         raise Refusal("an input must not change until every index has been checked")
     if middle := graph.between(first, second) & graph.before[second]:

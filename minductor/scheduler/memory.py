@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from ..ir.layout import Buffer
 from ..ir.program import ExternKernel, Program, buffers_in
 from ..records import Decision
+from .overwriting import can_overwrite, overwriting
 from .plan import KernelPlan
 
 Task = KernelPlan | ExternKernel
@@ -28,35 +29,59 @@ class MemoryPlan:
     reuses: dict[Buffer, Buffer] = field(default_factory=dict)  # new -> dead
 
 
-def plan_memory(tasks: Sequence[Task], program: Program, log: list[Decision]) -> MemoryPlan:
+def plan_memory(
+    tasks: Sequence[Task], program: Program, log: list[Decision]
+) -> tuple[list[Task], MemoryPlan]:
+    """The plan, and the tasks as they must be to follow it."""
     given = {*buffers_in(program.inputs), *program.constants}  # and ATen's results, below
+    shared = set(given)  # something else may have a view of these, or a reference
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
-    shared: set[Buffer] = set()  # ATen may have made a view of these, or kept a reference
     for position, task in enumerate(tasks):
         for buffer in (*task.reads, *task.writes):
             first.setdefault(buffer, position)
             last[buffer] = position
         if isinstance(task, ExternKernel) and not task.writes_out:
             given.update(buffers_in(task.results))
-            shared.update(task.reads if task.may_keep_operands else ())
+            shared.update((*task.reads, *task.writes) if task.may_keep_operands else ())
     for buffer in (*buffers_in(program.outputs), *program.constants):
         last.pop(buffer, None)
 
-    plan = MemoryPlan([[] for _ in tasks], [[] for _ in tasks])
+    tasks, plan = list(tasks), MemoryPlan([[] for _ in tasks], [[] for _ in tasks])
     for buffer, position in first.items():
         if buffer not in given:
             plan.allocate[position].append(buffer)
     if program.options.buffer_reuse:
-        not_ours = given | shared
-        spare = {buffer: end for buffer, end in last.items() if buffer not in not_ours}
+        spare = {buffer: end for buffer, end in last.items() if buffer not in shared}
+        _overwrite(plan, tasks, spare)
+        for dead in plan.reuses.values():
+            last[dead] = spare.pop(dead) - 1
         _reuse(plan, _live_bytes(first, last, len(tasks)), spare)
     for new, dead in plan.reuses.items():
-        log.append(Decision("reuse", (new.name, dead.name), "the second is dead, and as large"))
+        log.append(Decision("reuse", (new.name, dead.name), "the second is finished with"))
         del last[dead]
     for buffer, position in last.items():
         plan.free[position].append(buffer)
-    return plan
+    return tasks, plan
+
+
+def _kind(buffer: Buffer) -> object:
+    # The extents must be the same expression. Equal hints could be a coincidence.
+    return buffer.dtype, buffer.device, buffer.layout.extent, buffer.layout.numel
+
+
+def _overwrite(plan: MemoryPlan, tasks: list[Task], spare: dict[Buffer, int]) -> None:
+    for position, kernel in enumerate(tasks):
+        if not isinstance(kernel, KernelPlan):
+            continue
+        dying = [b for b in kernel.reads if spare.get(b) == position and b not in kernel.writes]
+        for result in (buffer for buffer in plan.allocate[position] if buffer in kernel.writes):
+            for operand in dying:
+                if _kind(operand) == _kind(result) and can_overwrite(kernel, result, operand):
+                    tasks[position] = kernel = overwriting(kernel, result, operand)
+                    plan.reuses[result] = operand
+                    dying.remove(operand)
+                    break
 
 
 def _live_bytes(first: dict[Buffer, int], last: dict[Buffer, int], count: int) -> list[int]:
@@ -69,11 +94,6 @@ def _live_bytes(first: dict[Buffer, int], last: dict[Buffer, int], count: int) -
 
 def _reuse(plan: MemoryPlan, live: list[int], spare: dict[Buffer, int]) -> None:
     """Hand dead buffers on, unless keeping one until it is wanted would raise the peak."""
-
-    def kind(buffer: Buffer) -> object:
-        # The extents must be the same expression. Equal hints could be a coincidence.
-        return buffer.dtype, buffer.device, buffer.layout.extent, buffer.layout.numel
-
     dying = collections.defaultdict(list)
     for buffer, position in spare.items():
         dying[position].append(buffer)
@@ -81,7 +101,8 @@ def _reuse(plan: MemoryPlan, live: list[int], spare: dict[Buffer, int]) -> None:
     peak = max(live)
     for position, buffers in enumerate(plan.allocate):
         for buffer in buffers:
-            if pool := dead[kind(buffer)]:  # the last to die is the likeliest to be in cache
+            # The last to die is the likeliest to be in cache.
+            if buffer not in plan.reuses and (pool := dead[_kind(buffer)]):
                 waiting = range(spare[pool[-1]] + 1, position)
                 if len(waiting) <= MAX_WAIT and all(
                     live[k] + buffer.bytes_hint <= peak for k in waiting
@@ -90,4 +111,4 @@ def _reuse(plan: MemoryPlan, live: list[int], spare: dict[Buffer, int]) -> None:
                     for k in waiting:
                         live[k] += buffer.bytes_hint
         for buffer in dying[position]:
-            dead[kind(buffer)].append(buffer)
+            dead[_kind(buffer)].append(buffer)

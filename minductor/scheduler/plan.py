@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from sympy import Expr
@@ -47,6 +47,19 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
 
 def bodies(steps: Sequence[Step]) -> list[LoopBody]:
     return [step for step in walk(steps) if isinstance(step, LoopBody)]
+
+
+def map_bodies(
+    steps: Sequence[Step], change: Callable[[LoopBody], Sequence[Step]]
+) -> tuple[Step, ...]:
+    """`steps` with each loop body replaced by any number of others."""
+    changed: list[Step] = []
+    for step in steps:
+        if isinstance(step, Loop):
+            changed.append(replace(step, steps=map_bodies(step.steps, change)))
+        else:
+            changed += change(step)
+    return tuple(changed)
 
 
 @dataclass(frozen=True, repr=False)

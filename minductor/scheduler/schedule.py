@@ -73,5 +73,5 @@ def schedule(
         private = {buffer for buffer in node.writes if users[buffer.storage] == 1}
         return plan_kernel(node, next(numbers), private, log)
 
-    tasks = tuple(map(task, graph.nodes))
-    return Schedule(program, tasks, plan_memory(tasks, program, log))
+    tasks, memory = plan_memory([task(node) for node in graph.nodes], program, log)
+    return Schedule(program, tuple(tasks), memory)

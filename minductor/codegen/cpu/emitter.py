@@ -1,4 +1,4 @@
-"""Prints a plan as a Python function for Numba. It makes no decisions."""
+"""Prints a plan as a Python function for Numba, loop for loop."""
 
 import re
 from collections.abc import Sequence

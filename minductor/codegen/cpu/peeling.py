@@ -15,8 +15,7 @@ from ...ir.bounds import known_le
 from ...ir.simplify import simplify
 from ...ir.symbols import FloorDiv, LoopVar, Max, Min, ceil_div, hint, linear_terms, variables
 from ...ir.values import Indirect, LoopBody, Value
-from ...scheduler.plan import KernelPlan, Loop, Step, bodies, walk
-from ..rewriting import map_bodies
+from ...scheduler.plan import KernelPlan, Loop, Step, bodies, map_bodies, walk
 
 MAX_PEELED_VALUES = 600  # every piece is a copy of the loop, to be compiled
 

@@ -9,12 +9,12 @@ from dataclasses import replace
 from ...ir import ops
 from ...ir.layout import Buffer, Layout
 from ...ir.simplify import simplify
-from ...ir.symbols import hint
+from ...ir.symbols import LoopVar, Min, hint
 from ...ir.values import LoopBody, Store, Value
-from ...scheduler.nests import iterations
+from ...scheduler.nests import iterations, stride
 from ...scheduler.passes import MAX_ROW_ELEMENTS
-from ...scheduler.plan import KernelPlan, Loop, Step, walk
-from ..rewriting import Blocks, crossing_loads, map_bodies, substitute
+from ...scheduler.plan import KernelPlan, Loop, Step, map_bodies, walk
+from ..rewriting import Blocks, crossing_loads, substitute
 
 CACHE_LINE = 16  # in float32 elements
 MAX_LANES = 1024  # their accumulators must stay in the first-level cache
@@ -38,20 +38,22 @@ def tile_lanes(plan: KernelPlan, workers: int, block_size: int) -> KernelPlan:
     *others, var = plan.outer
     blocks = Blocks.of(var, min(_lane_count(plan, workers), block_size))
     lane = blocks.within
-    widened = {
-        local: replace(local, layout=Layout.dense([*local.layout.size, lane.size]))
-        for local in plan.locals
-    }
+    # A row may turn out long. With no more lanes than there are, it never outgrows its tensor.
+    width = simplify(Min(lane.size, var.size))
+    widened = {}
+    for local in plan.locals:
+        size = [*local.layout.size, width] if local.layout.size else [lane.size]
+        widened[local] = replace(local, layout=Layout.dense(size))
 
     def read_lane(value: Value) -> Value:
         if value.op == "load" and value.detail in widened:
-            return ops.load(widened[value.detail], value.index * lane.size + lane)
+            return ops.load(widened[value.detail], value.index * width + lane)
         return value
 
     def write_lane(store: Store) -> Store:
         if store.buffer not in widened:
             return store
-        index = simplify(store.index * lane.size + lane)
+        index = simplify(store.index * width + lane)
         return replace(store, buffer=widened[store.buffer], index=index)
 
     def across_lanes(body: LoopBody) -> list[Step]:
@@ -82,6 +84,8 @@ def tile_transposes(plan: KernelPlan, block_size: int) -> KernelPlan:
     if (crossing := crossing_loads(plan, block_size)) is None:
         return plan
     (slow, loads), (*others, fast) = crossing, plan.outer
+    if not any(_outgrows_cache(load, fast, block_size) for load in loads):
+        return plan
     rows, columns = (Blocks.of(var, min(TILE, block_size)) for var in (slow, fast))
     layout = Layout.dense([columns.within.size, rows.within.size])
     tiles: dict[Value, Buffer] = {
@@ -108,3 +112,10 @@ def tile_transposes(plan: KernelPlan, block_size: int) -> KernelPlan:
         steps=substitute(steps, {slow: rows.position, fast: columns.position}),
         locals=(*plan.locals, *tiles.values()),
     )
+
+
+def _outgrows_cache(load: Value, fast: LoopVar, block_size: int) -> bool:
+    """Whether the lines that one sweep loads are gone by the next, which wants their neighbours."""
+    # Lines that lie a multiple of 4096 bytes apart can use only one place in 64 in the cache.
+    step = stride(load.index, fast) * load.dtype.itemsize
+    return hint(fast.size) * max(math.gcd(step, 1 << 16), 64) > 64 * block_size

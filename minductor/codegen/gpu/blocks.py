@@ -20,8 +20,8 @@ from ...ir.symbols import LoopVar, hint, loop_var
 from ...ir.values import LoopBody, Store, Value
 from ...options import Options
 from ...scheduler.nests import iterations
-from ...scheduler.plan import KernelPlan, Loop, Step, bodies, walk
-from ..rewriting import crossing_loads, map_bodies, substitute
+from ...scheduler.plan import KernelPlan, Loop, Step, bodies, map_bodies, walk
+from ..rewriting import crossing_loads, substitute
 
 BLOCK_ELEMENTS = 1024  # with 8 for each thread, a block is 4 warps and uses few registers
 ELEMENTS_PER_THREAD = 8  # two 128-bit loads of float32
@@ -36,7 +36,7 @@ class Style(enum.Enum):
     TILED = "another outer loop, along which some operand is contiguous"
     PERSISTENT = "a row that fits in one block, and so stays in registers between passes"
     LOOPED = "a longer row, taken a block at a time in every pass"
-    SERIAL = "the writes of a scatter that has no atomic instruction, taken one at a time"
+    SERIAL = "the writes of a scatter that may not race, taken one at a time"
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ def in_blocks(plan: KernelPlan, options: Options) -> BlockPlan:
     largest = min(BLOCK_ELEMENTS, _power_of_two(options.block_size))
     if inner and plan.locals:
         return _reduction(plan, inner, largest)
-    if inner and not all(map(_may_race, bodies(plan.steps)[0].stores)):
+    store = bodies(plan.steps)[0].stores[0]
+    is_scatter = bool(inner) or store.mode is not None  # else each element is written once
+    if is_scatter and not _may_race(store):
         flat, x, r = _with_rows(plan, inner)
         return BlockPlan(flat, Style.SERIAL, (x, r), (WARP, 1))
 
