@@ -104,7 +104,7 @@ def test_dead_buffers_are_reused():
 )
 def test_a_kernel_overwrites_an_operand_only_element_for_element(after, overwrites, target):
     trace = check(lambda x: after(x @ x / 9), randn(20, 20), left_to_aten={"mm"}, target=target)
-    plan = kernels(trace)[0].plan
+    plan = kernels(trace)[-1].plan
     assert (plan.reads == plan.writes) == overwrites
 
 
