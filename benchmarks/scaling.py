@@ -104,9 +104,9 @@ def main():
     for make, sizes in PROGRAMS.items():
         for size in sizes:
             graph = traced(make, size)
-            start = time.perf_counter()
+            start = time.process_time()
             count = len(own_stages(graph).kernels)
-            seconds = time.perf_counter() - start
+            seconds = time.process_time() - start
             tracemalloc.start()
             own_stages(graph)
             peak = tracemalloc.get_traced_memory()[1] / 2**20

@@ -33,8 +33,9 @@ def plan_memory(
     tasks: Sequence[Task], program: Program, log: list[Decision]
 ) -> tuple[list[Task], MemoryPlan]:
     """The plan, and the tasks as they must be to follow it."""
-    given = {*buffers_in(program.inputs), *program.constants}  # and ATen's results, below
-    shared = set(given)  # something else may have a view of these, or a reference
+    borrowed = {*buffers_in(program.inputs), *program.constants}
+    given = set(borrowed)  # we do not allocate these
+    shared = set(borrowed)  # something else may have a view of these, or a reference
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     for position, task in enumerate(tasks):
@@ -56,7 +57,8 @@ def plan_memory(
         _overwrite(plan, tasks, spare)
         for dead in plan.reuses.values():
             last[dead] = spare.pop(dead) - 1
-        _reuse(plan, _live_bytes(first, last, len(tasks)), spare)
+        born = {buffer: position for buffer, position in first.items() if buffer not in borrowed}
+        _reuse(plan, _live_bytes(born, last, len(tasks)), spare)
     for new, dead in plan.reuses.items():
         log.append(Decision("reuse", (new.name, dead.name), "the second is finished with"))
         del last[dead]
