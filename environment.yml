@@ -20,4 +20,5 @@ dependencies:
   - pip
   - pip:
       - expecttest
-      - --editable .[triton]
+      - triton==3.8.0; sys_platform == "linux"
+      - --editable .
