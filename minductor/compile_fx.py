@@ -39,7 +39,8 @@ def backend(
         for graphs in listeners:
             graphs.append(trace)
         with doing(f"compiling the {kind} graph"):
-            return compile_graph(graph, settings, trace)
+            compiled = compile_graph(graph, settings, trace)
+        return trace.keeping_inputs(compiled) if listeners else compiled
 
     with doing("tracing"):
         if listeners:

@@ -8,6 +8,8 @@ from .errors import OptionError
 
 TARGET_NAMES = ("auto", "numba", "triton", "interpreter")
 
+OPERATOR_SETS = ("minductor", "aten", "core_aten", "prims")
+
 # They ask Inductor for CUDA graphs, autotuning or fewer optimisations. Here they change nothing.
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
 
@@ -17,6 +19,7 @@ class Options:
     """What `options={...}` may hold. book/options.md describes each entry."""
 
     target: Any = "auto"
+    operator_set: str = "minductor"
     fallback_random: bool = False
 
     # Optimisations, which can be switched off to see what each one buys.
@@ -37,7 +40,9 @@ class Options:
     # Extensions, which last for this compile alone.
     decompositions: Mapping[Any, Callable[..., Any] | None] = field(default_factory=dict)
     lowerings: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
-    passes: Sequence[Callable[..., Any]] = ()
+    pre_grad_passes: Sequence[Callable[..., Any]] = ()
+    post_grad_passes: Sequence[Callable[..., Any]] = ()
+    fusion_policy: Any = None
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -46,10 +51,15 @@ class Options:
                 raise OptionError(f"{option.name} must be True or False, not {value!r}")
             if option.type is int and (type(value) is not int or value < 1):
                 raise OptionError(f"{option.name} must be a positive integer, not {value!r}")
-        if self.target not in TARGET_NAMES and not hasattr(self.target, "emit"):
+        for target in self.target.values() if isinstance(self.target, Mapping) else [self.target]:
+            check_target(target)
+        if self.operator_set not in OPERATOR_SETS:
             raise OptionError(
-                f"unknown target {self.target!r}; give a Target, or one of {_listed(TARGET_NAMES)}"
+                f"unknown operator_set {self.operator_set!r}; the sets are {_listed(OPERATOR_SETS)}"
             )
+        policy = self.fusion_policy
+        if policy is not None and not _has(policy, "force forbid score_fusion worth_fusing"):
+            raise OptionError(f"fusion_policy must be an instance of FusionPolicy, not {policy!r}")
         for name, allows_none in (("decompositions", True), ("lowerings", False)):
             table = getattr(self, name)
             if not isinstance(table, Mapping) or not all(
@@ -57,8 +67,22 @@ class Options:
                 for key, value in table.items()
             ):
                 raise OptionError(f"{name} must map operators to functions, not {table!r}")
-        if not isinstance(self.passes, Sequence) or not all(map(callable, self.passes)):
-            raise OptionError(f"passes must be a list of functions, not {self.passes!r}")
+        for name in ("pre_grad_passes", "post_grad_passes"):
+            passes = getattr(self, name)
+            if not isinstance(passes, Sequence) or not all(map(callable, passes)):
+                raise OptionError(f"{name} must be a list of functions, not {passes!r}")
+
+
+def check_target(target: Any) -> None:
+    if target not in TARGET_NAMES and not _has(target, "supports workers emit"):
+        raise OptionError(
+            f"unknown target {target!r}; give an instance of Target, or one of "
+            f"{_listed(TARGET_NAMES)}"
+        )
+
+
+def _has(instance: Any, names: str) -> bool:
+    return not isinstance(instance, type) and all(hasattr(instance, n) for n in names.split())
 
 
 def parse_options(options: Mapping[str, Any] | Options | None, mode: str | None = None) -> Options:

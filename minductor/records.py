@@ -4,10 +4,12 @@ Inductor writes much of this to its logs. Here it is kept as values, so that a t
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+import torch
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Decision:
     action: Action
     subjects: tuple[str, ...]
     reason: str
+    rule: str = ""  # for a refusal to fuse: the rule that refused
+    indices: tuple[str, ...] = ()  # and, if that was "same element", the two accesses that differ
 
     def __str__(self) -> str:
         return f"{self.action} {' and '.join(self.subjects)}: {self.reason}"
@@ -64,6 +68,7 @@ class Kernel:
     name: str
     source: str
     plan: Any = field(repr=False)
+    line_nodes: Mapping[str, set[str]] = field(repr=False)  # the FX nodes behind lines of source
     launcher: Any = field(default=None, repr=False)  # what its source defined, once it has run
 
     @property
@@ -102,6 +107,17 @@ class GraphTrace:
     kernels: list[Kernel] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list, repr=False)
+    inputs: list[Any] | None = field(default=None, repr=False)  # of its first call, not copied
+
+    def keeping_inputs(self, compiled: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+        """`compiled`, which now leaves its first inputs here, so that tools can run it again."""
+
+        def call(args: list[Any]) -> Any:
+            if self.inputs is None:
+                self.inputs = [x.detach() if isinstance(x, torch.Tensor) else x for x in args]
+            return compiled(args)
+
+        return call
 
     def __str__(self) -> str:
         lines = [f"{self.kind} graph"]

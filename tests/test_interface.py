@@ -51,7 +51,7 @@ def test_standard_modes_are_accepted(mode, args):
         ({"fusion": "no"}, "fusion must be True or False"),
         ({"block_size": 0}, "block_size must be a positive integer"),
         ({"lowerings": [len]}, "lowerings must map operators to functions"),
-        ({"passes": len}, "passes must be a list of functions"),
+        ({"post_grad_passes": len}, "passes must be a list of functions"),
     ],
 )
 def test_bad_options_are_named(options, message, args):
@@ -194,7 +194,7 @@ def test_extensions_last_for_one_compile():
 
     for options in (
         {"decompositions": {aten.sin: torch.cos}},
-        {"passes": [sin_to_cos]},
+        {"post_grad_passes": [sin_to_cos]},
         {"lowerings": {aten.sin: minductor.lowering.registry.LOWERINGS[aten.cos.default]}},
     ):
         torch.testing.assert_close(minductor.explain(torch.sin, x, options=options).result, x.cos())

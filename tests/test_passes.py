@@ -53,7 +53,10 @@ def test_dead_code_goes():
         product.replace_all_uses_with(product.args[0])
 
     trace = check(
-        lambda x, eye: (x @ eye).exp(), torch.randn(3, 3), torch.eye(3), passes=[replace_matmul]
+        lambda x, eye: (x @ eye).exp(),
+        torch.randn(3, 3),
+        torch.eye(3),
+        post_grad_passes=[replace_matmul],
     )
     assert operators(trace) == ["exp"]
 

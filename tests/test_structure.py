@@ -18,7 +18,7 @@ ROOT = Path(minductor.__file__).parent
 # Data flows down this list, so imports may only point up it.
 LAYERS = """
     records errors options progress runtime ir frontend lowering
-    scheduler codegen compile_fx debug course
+    scheduler codegen compile_fx extend debug conformance widgets course __main__
 """
 
 

@@ -22,12 +22,13 @@ from ..errors import MissingPackageError, blame
 from ..ir.layout import Buffer, Layout, Opaque, ReinterpretView
 from ..ir.printer import argument_text, indent, operator_names, shape_text
 from ..ir.program import ExternKernel, HostScalar, buffers_in
+from ..ir.provenance import noting_lines
 from ..ir.symbols import hint, index_text
 from ..progress import doing
 from ..records import GraphKind, Kernel, Origin
 from ..scheduler.plan import KernelPlan
 from ..scheduler.schedule import Schedule
-from .target import Target
+from .target import KernelCode, Target
 
 MAX_LITERAL_ELEMENTS = 1024
 
@@ -155,12 +156,15 @@ class WrapperWriter:
         return f"{buffer.name} = conform({source}, {_shapes(buffer.layout)}, {buffer.dtype})"
 
     def kernel(self, plan: KernelPlan) -> str:
-        code = self.target.emit(plan, self.program.options)
+        with noting_lines() as line_nodes:
+            code = self.target.emit(plan, self.program.options)
+        if not isinstance(code, KernelCode):
+            raise TypeError(f"a target's emit must return a KernelCode, not {code!r}")
         self.imports.update(code.imports)
         self.objects.update(code.objects)
         heading = [f"# {', '.join(operator_names(plan.origins))}", *comment(plan.origins)]
         self.definitions.append("\n".join([*heading, code.source]))
-        self.kernels.append(Kernel(plan.name, self.definitions[-1], plan))
+        self.kernels.append(Kernel(plan.name, self.definitions[-1], plan, line_nodes))
         return code.launch
 
     def extern(self, call: ExternKernel) -> list[str]:

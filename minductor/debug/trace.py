@@ -17,6 +17,7 @@ from ..errors import CompileError, MissingPackageError
 from ..options import Options, parse_options
 from ..records import GraphTrace, recording_into
 from .isolation import compiled_afresh
+from .why_not import Verdict, why_not
 
 
 @dataclass(repr=False)
@@ -25,6 +26,10 @@ class Trace:
 
     graphs: list[GraphTrace] = field(default_factory=list)
     result: Any = None
+
+    def why_not(self, a: str, b: str, graph: int = 0) -> Verdict:
+        """Why two operations, buffers, kernels or FX nodes of `graphs[graph]` are not fused."""
+        return why_not(self.graphs[graph], a, b)
 
     def __repr__(self) -> str:
         return "\n".join(map(str, self.graphs)) or "nothing was compiled"

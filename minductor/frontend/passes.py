@@ -22,7 +22,7 @@ aten = torch.ops.aten
 
 def run_passes(stage: FxGraph, options: Options, decisions: list[Decision]) -> FxGraph:
     stage = stage.copy()
-    for user_pass in options.passes:
+    for user_pass in options.post_grad_passes:
         user_pass(stage.graph)
         stage.graph.lint()
         infer_types(stage.graph)

@@ -16,6 +16,7 @@ from sympy import Expr
 from .bounds import known_le
 from .dtypes import BOOL, FLOATS, HALVES, INTEGERS, SUPPORTED, convert_number
 from .layout import Buffer
+from .provenance import on_behalf_of
 from .simplify import simplify
 from .values import (
     Indirect,
@@ -246,8 +247,9 @@ def _rebuild(
         args = tuple(new[arg] for arg in v.args)
         index = None if v.index is None else _substitute(v.index, mapping, new)
         same = index == v.index and args == v.args
-        made = v if same else make(v.op, v.dtype, *args, index=index, detail=v.detail)
-        new[v] = made if made in args else change(made)  # folded to an operand: changed already
+        with on_behalf_of(v.node):
+            made = v if same else make(v.op, v.dtype, *args, index=index, detail=v.detail)
+            new[v] = made if made in args else change(made)  # folded to an operand: changed already
     return new
 
 

@@ -18,6 +18,7 @@ from ..records import Origin
 from .dtypes import dtype_name, identity
 from .layout import Buffer, Opaque, ReinterpretView
 from .program import ComputedBuffer, ExternKernel, HostScalar, Program
+from .provenance import noted
 from .symbols import Var, index_text
 from .values import Indirect, LoopBody, Store, Value, indirect_variables
 
@@ -61,34 +62,40 @@ class BodyPrinter:
     def __init__(self) -> None:
         self.numbers = itertools.count()
         self.texts: dict[Value, str] = {}
+        self.nodes: dict[Value, set[str]] = {}  # the FX nodes whose work each text shows
 
     def body(self, body: LoopBody) -> list[str]:
         users: list[Value | Store] = [*body.values, *body.stores]
         uses = collections.Counter(operand for user in users for operand in user.operands)
+        wanted_by = {operand: [user.node] for user in users for operand in user.operands}
         named = {var.value for index in body.indices for var in indirect_variables(index)}
         # Were such a load printed inside a store, an earlier store could overtake it.
         written = {store.buffer for store in body.stores}
         named.update(load for load in body.loads if load.detail in written)
         lines = []
         for value in body.values:
-            lines += self.before(value)
+            lines += noted(self.before(value), [value.node])
             text = self.expression(value, [self.texts[arg] for arg in value.args])
+            nodes = self._nodes_in(value) if value.args or value.op == "load" else set()
             worth_a_name = value in named or uses[value] > 1 or len(text) > LONGEST_INLINED
             if worth_a_name and value.op != "constant" and not text.isidentifier():
                 name = f"t{next(self.numbers)}"
-                lines.append(f"{name} = {text}")
-                text = name
-            self.texts[value] = text
+                lines += noted([f"{name} = {text}"], nodes - {""} or wanted_by[value])
+                text, nodes = name, set()
+            self.texts[value], self.nodes[value] = text, nodes
         return lines + self.stores(body)
 
     def stores(self, body: LoopBody) -> list[str]:
-        lines = []
-        for store in body.stores:
-            if store.mask is None or (store.mask.op == "constant" and store.mask.detail):
-                lines.append(self.store(store))
-            else:
-                lines += [f"if {self.texts[store.mask]}:", INDENT + self.store(store)]
-        return lines
+        return [line for s in body.stores for line in noted(self.statements(s), self._nodes_in(s))]
+
+    def statements(self, store: Store) -> list[str]:
+        """The lines that make a store, if its mask allows."""
+        if store.mask is None or (store.mask.op == "constant" and store.mask.detail):
+            return [self.store(store)]
+        return [f"if {self.texts[store.mask]}:", INDENT + self.store(store)]
+
+    def _nodes_in(self, user: Value | Store) -> set[str]:
+        return {user.node}.union(*(self.nodes.get(operand, ()) for operand in user.operands))
 
     def before(self, value: Value) -> list[str]:
         """Statements that must come before `value`."""

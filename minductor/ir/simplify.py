@@ -6,6 +6,7 @@ index is negative where it is masked off. Inductor's is `simplify_with_ranges` i
 """
 
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 
 import sympy
 from sympy import Expr
@@ -24,15 +25,23 @@ from .symbols import (
     hint,
     linear_terms,
     product,
+    varies,
 )
+
+# The index explorer lowers a graph again with this off, to show what the rules were given.
+simplifying: ContextVar[bool] = ContextVar("simplifying", default=True)
+
+
+def simplify(expr: Expr) -> Expr:
+    """An equal expression, multiplied out, with as few divisions as the rules can reach."""
+    return _simplify(expr) if simplifying.get() or not varies(expr) else expr
 
 
 @cached
-def simplify(expr: Expr) -> Expr:
-    """An equal expression, multiplied out, with as few divisions as the rules can reach."""
+def _simplify(expr: Expr) -> Expr:
     if expr.is_Atom:
         return expr
-    args = [simplify(arg) for arg in expr.args]
+    args = [_simplify(arg) for arg in expr.args]
     if isinstance(expr, FloorDiv):
         return _divide(*args)
     if isinstance(expr, ModularIndexing):

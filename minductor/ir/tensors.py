@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sympy
 import torch
@@ -21,6 +21,7 @@ from . import ops
 from .dtypes import HALVES, identity
 from .layout import Buffer, Layout, ReinterpretView
 from .program import ComputedBuffer, current_site
+from .provenance import on_behalf_of
 from .simplify import simplify
 from .symbols import Index, LoopVar, loop_vars, product
 from .values import LoopBody, ReductionType, Store, Value, in_order
@@ -173,6 +174,7 @@ class TensorBox:
         self.buffer = data if isinstance(data, Buffer) else None
         self.size = data.layout.size if isinstance(data, Buffer) else data.size
         self.origins = current_site().origins
+        self.node = self.origins[-1].node
         # The tensor that owns the memory, as `Tensor._base` does in eager.
         self._base: TensorBox | None = data.base.root if isinstance(data, View) else None
         # Where eager would put its elements in the root's memory. Known for the values of FX nodes.
@@ -192,8 +194,15 @@ class TensorBox:
         if len(index) != self.ndim:
             raise ValueError(f"a tensor of {self.ndim} dimensions was given the index {index}")
         index = tuple(map(sympy.sympify, index))
-        if (strided := self._strided()) is not None:
-            return ops.load(strided.buffer, strided.layout.position(index))
+        with on_behalf_of(self.node if self.buffer is None else ""):  # a buffer's work is done
+            return self._element(index)
+
+    def _element(self, index: tuple[Expr, ...]) -> Value:
+        if self.buffer is not None:
+            return ops.load(self.buffer, self.buffer.layout.position(index))
+        if self.root.buffer is not None and self.eager_layout is not None:
+            # Strides describe this view of a buffer, so a chain of views is one step.
+            return ops.load(self.root.buffer, self.eager_layout.position(index))
         if isinstance(self.data, View):
             return self.data.base.load(self.data.reindex(index))
         if isinstance(self.data, Pointwise):
@@ -204,13 +213,6 @@ class TensorBox:
         self.realize(f"a {type(self.data).__name__} cannot be inlined")
         return self.load(index)
 
-    def _strided(self) -> ReinterpretView | None:
-        """Its place in memory, if strides describe it. A chain of views is then one step."""
-        if self.buffer is not None:
-            return ReinterpretView(self.buffer, self.buffer.layout)
-        memory = self.root.buffer
-        return ReinterpretView(memory, self.eager_layout) if memory and self.eager_layout else None
-
     def realize(self, reason: str = "a lowering asked for it") -> Buffer:
         """Put the root in memory, if it is not there yet, and return its buffer."""
         root = self.root
@@ -219,7 +221,8 @@ class TensorBox:
             layout = root.eager_layout or Layout.dense(root.size)
             buffer = root._new_buffer(layout, reason)
             if layout.numel != 0:
-                root.data.fill(buffer, root)
+                with on_behalf_of(root.node):
+                    root.data.fill(buffer, root)
             root.buffer = buffer
         return root.buffer
 
@@ -251,7 +254,7 @@ class TensorBox:
     def add_loops(self, outer: Index, inner: Index, store: Store, is_scatter: bool = False) -> None:
         program = current_site().program
         outer, inner = (tuple(v for v in vs if isinstance(v, LoopVar)) for vs in (outer, inner))
-        name, body = program.new_name("op"), LoopBody((store,))
+        name, body = program.new_name("op"), LoopBody((replace(store, node=self.node),))
         program.operations.append(
             ComputedBuffer(name, outer, inner, body, self.origins, is_scatter)
         )

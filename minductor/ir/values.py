@@ -11,13 +11,14 @@ import functools
 import itertools
 import weakref
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
 from sympy import Expr
 
 from .layout import Buffer
+from .provenance import current_node
 from .symbols import LoopVar, variables
 
 ReductionType = Literal["sum", "prod", "max", "min"]
@@ -42,6 +43,7 @@ class Value:
     index: Expr  # the address of a load, or the integer that an index op stands for; else None
     detail: Any  # the buffer of a load, the number of a constant, the fault of a check
     serial: int
+    node: str  # the FX node that first needed it
 
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)
@@ -77,7 +79,8 @@ def intern(op: str, dtype: torch.dtype, args: tuple[Value, ...], index: Any, det
         repr(detail) if op == "constant" else detail,
     )
     if (value := _values.get(key)) is None:
-        value = _values[key] = Value(op, dtype, args, index, detail, next(_serials))
+        value = Value(op, dtype, args, index, detail, next(_serials), current_node.get())
+        _values[key] = value
     return value
 
 
@@ -119,6 +122,7 @@ class Store:
     value: Value
     mode: ReductionType | None = None
     mask: Value | None = None
+    node: str = field(default="", compare=False)  # the FX node whose result it writes
 
     @property
     def operands(self) -> list[Value]:

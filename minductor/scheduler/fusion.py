@@ -1,46 +1,52 @@
-"""Which loop nests to fuse: greedily, the pairs that save the most memory traffic first.
+"""Fuses loop nests: greedily, the pairs that its `policy` scores highest first.
 
 Fusion is *vertical* when one nest reads what the other writes, and *horizontal* when both read the
-same data. Inductor's is `Scheduler.fuse_nodes`, with its scores in `choices.py`.
+same data. Inductor's is `Scheduler.fuse_nodes`.
 """
 
 import collections
+import warnings
 
 from ..ir.layout import Buffer
-from ..ir.symbols import hint
 from ..records import Decision
 from .dependencies import DependencyGraph, may_raise
-from .legality import Refusal, align, shared_accesses
-from .nests import LoopNest, iterations, tidy, traffic
+from .legality import Refusal, align
+from .nests import LoopNest, tidy
+from .policy import FusionPolicy, approve, priority
 
-MAX_FUSED_VALUES = 512  # a larger kernel compiles slowly, and runs out of registers anyway
-MAX_FUSED_BUFFERS = 32
 MAX_NEIGHBOURS = 8  # a buffer's reader is paired with this many others, which keeps time linear
-MAX_HORIZONTAL_DISTANCE = 64  # a result computed much too early holds memory until it is needed
+
+Pairs = list[tuple[LoopNest, LoopNest]]
 
 
-def fuse(graph: DependencyGraph, inputs: set[Buffer], log: list[Decision]) -> None:
-    refused: set[tuple[LoopNest, LoopNest]] = set()
+def fuse(
+    graph: DependencyGraph, inputs: set[Buffer], policy: FusionPolicy, log: list[Decision]
+) -> None:
+    refused: dict[tuple[LoopNest, LoopNest], str] = {}
     # One fusion can make another possible, so go round until nothing changes.
-    while pairs := [pair for pair in candidates(graph) if pair not in refused]:
+    while pairs := [p for p in candidates(graph) + _forced(graph, policy) if p not in refused]:
         fused_into: dict[LoopNest, LoopNest] = {}
-        for pair in sorted(pairs, key=lambda pair: -score_fusion(*pair)):
+        for pair in sorted(pairs, key=lambda pair: -priority(policy, *pair)):
             first, second = sorted(
                 (_latest(n, fused_into) for n in pair), key=graph.position.__getitem__
             )
             if first is second or (first, second) in refused:
                 continue
+            names = first.name, second.name
             try:
                 a, b = can_fuse(graph, first, second, inputs)
-                reason = worth_fusing(a, b, graph.position[second] - graph.position[first])
-            except Refusal as refusal:
-                refused.add((first, second))
-                log.append(Decision("refuse", (first.name, second.name), str(refusal)))
+                reason = approve(policy, a, b, graph.position[second] - graph.position[first])
+            except Refusal as no:
+                refused[first, second] = str(no)
+                log.append(Decision("refuse", names, str(no), no.rule, no.indices))
             else:
                 fused = tidy(LoopNest(a.outer, a.inner, a.members + b.members))
                 graph.merge(first, second, fused)
                 fused_into[first] = fused_into[second] = fused
-                log.append(Decision("fuse", (first.name, second.name), reason))
+                log.append(Decision("fuse", names, reason))
+    for first, second in _forced(graph, policy):
+        message = f"cannot force {first.name} and {second.name} to fuse: {refused[first, second]}"
+        warnings.warn(message, stacklevel=1)
 
 
 def _latest(nest: LoopNest, fused_into: dict[LoopNest, LoopNest]) -> LoopNest:
@@ -49,7 +55,7 @@ def _latest(nest: LoopNest, fused_into: dict[LoopNest, LoopNest]) -> LoopNest:
     return nest
 
 
-def candidates(graph: DependencyGraph) -> list[tuple[LoopNest, LoopNest]]:
+def candidates(graph: DependencyGraph) -> Pairs:
     """Pairs of nests that use the same buffer, the earlier one first."""
     users: dict[Buffer, list[LoopNest]] = collections.defaultdict(list)
     pairs: dict[tuple[LoopNest, LoopNest], None] = {}
@@ -62,10 +68,17 @@ def candidates(graph: DependencyGraph) -> list[tuple[LoopNest, LoopNest]]:
     return list(pairs)
 
 
-def score_fusion(first: LoopNest, second: LoopNest) -> int:
-    """How many bytes the two have in common."""
-    shared = {a.buffer: min(traffic(a), traffic(b)) for a, b in shared_accesses(first, second)}
-    return sum(shared.values())
+def _forced(graph: DependencyGraph, policy: FusionPolicy) -> Pairs:
+    """The pairs that the policy insists on, and that are still apart. They may share nothing."""
+    pairs = []
+    for names in policy.force:
+        # The last, because a reduction that has been split ends in its second half.
+        nests = [node for node in graph.nodes if isinstance(node, LoopNest)]
+        holders = set({name: n for n in nests for name in names if n.holds(name)}.values())
+        if len(holders) == 2:
+            first, second = sorted(holders, key=graph.position.__getitem__)
+            pairs.append((first, second))
+    return pairs
 
 
 def can_fuse(
@@ -73,28 +86,11 @@ def can_fuse(
 ) -> tuple[LoopNest, LoopNest]:
     """The two nests in the same loops, if fusing them keeps the answer right; else a `Refusal`."""
     if first.device != second.device:
-        raise Refusal("they run on different devices")
+        raise Refusal("they run on different devices", "same device")
     writes_input = any(buffer.storage in inputs for buffer in (*first.writes, *second.writes))
     if writes_input and (may_raise(first) or may_raise(second)):
-        raise Refusal("an input must not change until every index has been checked")
+        raise Refusal("an input must not change until every index has been checked", "checks first")
     if middle := graph.between(first, second) & graph.before[second]:
         name = min(middle, key=graph.position.__getitem__).name
-        raise Refusal(f"it would make a cycle, since {name} must run between them")
+        raise Refusal(f"it would make a cycle, since {name} must run between them", "no cycle")
     return align(first, second)
-
-
-def worth_fusing(first: LoopNest, second: LoopNest, distance: int) -> str:
-    """What two aligned nests gain by fusing, or a `Refusal`. This is about speed alone."""
-    values = sum(len(member.body.values) for member in first.members + second.members)
-    operands = {*first.reads, *second.reads} - {*first.writes, *second.writes}
-    if values > MAX_FUSED_VALUES or len(operands) > MAX_FUSED_BUFFERS:
-        raise Refusal("the kernel would be too large")
-    shared = list(shared_accesses(first, second))
-    saved = sum({a.buffer: traffic(a) for a, b in shared if a.index == b.index}.values())
-    if any(a.is_write or b.is_write for a, b in shared):
-        return f"vertical, sharing {saved} bytes"
-    if distance > MAX_HORIZONTAL_DISTANCE:
-        raise Refusal("they are too far apart")
-    if saved < hint(iterations(first.outer)):
-        raise Refusal("they read little of the same data in the same iteration")
-    return f"horizontal, sharing {saved} bytes"

@@ -22,7 +22,11 @@ MAX_ALIGNMENTS = 4
 
 
 class Refusal(Exception):
-    """Two nests cannot be fused. The message says why."""
+    """Two nests are not to be fused. The message says why."""
+
+    def __init__(self, reason: str, rule: str = "policy", indices: tuple[str, ...] = ()) -> None:
+        super().__init__(reason)
+        self.rule, self.indices = rule, indices
 
 
 def shared_accesses(first: LoopNest, second: LoopNest) -> Iterator[tuple[MemoryDep, MemoryDep]]:
@@ -33,28 +37,29 @@ def shared_accesses(first: LoopNest, second: LoopNest) -> Iterator[tuple[MemoryD
 def align(first: LoopNest, second: LoopNest) -> tuple[LoopNest, LoopNest]:
     """Both nests in the same loops, such that fusing them is legal. Otherwise, a `Refusal`."""
     if first.is_scatter or second.is_scatter:
-        raise Refusal("a scatter's result is not complete until all its iterations have run")
+        reason = "a scatter's result is not complete until all its iterations have run"
+        raise Refusal(reason, "no scatter")
     guides = sorted(shared_accesses(first, second), key=lambda pair: -min(map(traffic, pair)))
     refusals = []
-    for a, b in guides[:MAX_ALIGNMENTS]:
+    for a, b in guides[:MAX_ALIGNMENTS] or [(first.accesses[-1], second.accesses[-1])]:
         try:
             aligned = _line_up(first, a.index, second, b.index)
             check_same_elements(*aligned)
             return aligned
         except Refusal as refusal:
             refusals.append(refusal)
-    raise refusals[0] if refusals else Refusal("they share no memory")
+    raise refusals[0]
 
 
 def check_same_elements(first: LoopNest, second: LoopNest) -> None:
     for a, b in shared_accesses(first, second):
         if (a.is_write or b.is_write) and (a.buffer is not b.buffer or a.index != b.index):
-            raise Refusal(f"{_describe(first, a)} but {_describe(second, b)}")
+            reason = f"{_describe(first, a)} but {_describe(second, b)}"
+            raise Refusal(reason, "same element", (str(a), str(b)))
 
 
 def _describe(nest: LoopNest, dep: MemoryDep) -> str:
-    verb = "writes" if dep.is_write else "reads"
-    return f"{nest.name} {verb} {dep.buffer.name}[{index_text(dep.index)}]"
+    return f"{nest.name} {'writes' if dep.is_write else 'reads'} {dep}"
 
 
 def _line_up(first: LoopNest, a: Expr, second: LoopNest, b: Expr) -> tuple[LoopNest, LoopNest]:
@@ -69,7 +74,7 @@ def _line_up(first: LoopNest, a: Expr, second: LoopNest, b: Expr) -> tuple[LoopN
         outer, _, mappings = _pair_off(first, first.outer, a, second, second.outer, b)
         inner = [*first.inner, *second.inner]
     else:
-        raise Refusal(f"their loops differ: {_sizes(first)} and {_sizes(second)}")
+        raise Refusal(f"their loops differ: {_sizes(first)} and {_sizes(second)}", "same loops")
     return first.substitute(outer, inner, mappings[0]), second.substitute(outer, inner, mappings[1])
 
 
@@ -93,13 +98,14 @@ def _pair_off(
     """New outer and inner loops to replace both `xs` and `ys`, and each old loop in their terms."""
     pieces = _common_refinement(_by_stride(xs, a), _by_stride(ys, b))
     if pieces is None:
-        raise Refusal(f"their loops cannot be matched: {_sizes(first)} and {_sizes(second)}")
+        reason = f"their loops cannot be matched: {_sizes(first)} and {_sizes(second)}"
+        raise Refusal(reason, "same loops")
     outer: list[LoopVar] = []
     inner: list[LoopVar] = []
     mappings: list[dict[Expr, Expr]] = [{}, {}]
     for size, x, y in pieces:
         if first.inner and second.inner and (x in first.inner) != (y in second.inner):
-            raise Refusal("they reduce along different dimensions")
+            raise Refusal("they reduce along different dimensions", "same loops")
         prefix, loops = ("r", inner) if x in first.inner or y in second.inner else ("i", outer)
         loops.append(loop_var(f"{prefix}{len(loops)}", size))
         for old, mapping in zip((x, y), mappings, strict=True):

@@ -28,6 +28,7 @@ from ..ir.symbols import (
     ModularIndexing,
     cached,
     hint,
+    index_text,
     linear_terms,
     loop_var,
     product,
@@ -43,6 +44,9 @@ class MemoryDep:
     buffer: Buffer
     index: Expr
     is_write: bool
+
+    def __str__(self) -> str:
+        return f"{self.buffer.name}[{index_text(self.index)}]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +86,15 @@ class LoopNest:
     @property
     def name(self) -> str:
         return "_".join(member.operation.name for member in self.members)
+
+    def holds(self, operation: str) -> bool:
+        """Whether it does the work of the operation with this name, or a half of it."""
+        names = (operation, operation + "a", operation + "b")
+        return any(member.operation.name in names for member in self.members)
+
+    @property
+    def has_reduction(self) -> bool:
+        return any(member.is_reduction for member in self.members)
 
     @property
     def loops(self) -> tuple[LoopVar, ...]:

@@ -123,10 +123,10 @@ def _use_locals(
             stores[phase].append(replace(store, buffer=home.local, index=home.index))
             if store.mode is not None:  # an accumulator is cleared before its pass, and saved after
                 start = ops.constant(identity(store.mode, store.buffer.dtype), store.buffer.dtype)
-                stores[phase - 1].append(Store(home.local, home.index, start))
+                stores[phase - 1].append(Store(home.local, home.index, start, node=store.node))
                 if store.buffer not in unstored:
                     result = ops.load(home.local, home.index)
-                    stores[phase + 1].append(Store(store.buffer, store.index, result))
+                    stores[phase + 1].append(replace(store, value=result, mode=None))
     return stores
 
 

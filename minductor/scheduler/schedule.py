@@ -17,6 +17,7 @@ from .memory import MemoryPlan, Task, plan_memory
 from .nests import LoopNest
 from .passes import plan_kernel
 from .plan import KernelPlan
+from .policy import FusionPolicy
 from .splitting import split_if_long
 
 
@@ -27,6 +28,8 @@ class Schedule:
     program: Program
     tasks: tuple[Task, ...]
     memory: MemoryPlan
+    unfused: tuple[Node, ...]  # what fusion was given
+    fused: tuple[Node, ...]  # and what it made of that: one node for each task
 
     @property
     def kernels(self) -> list[KernelPlan]:
@@ -58,7 +61,7 @@ def schedule(
     inputs = {buffer.storage for buffer in buffers_in(program.inputs)}
     graph = DependencyGraph(nodes, inputs)
     if options.fusion:
-        fuse(graph, inputs, log)
+        fuse(graph, inputs, options.fusion_policy or FusionPolicy(), log)
 
     users = collections.Counter(
         buffer.storage for buffer in (*inputs, *buffers_in(program.outputs))
@@ -74,4 +77,4 @@ def schedule(
         return plan_kernel(node, next(numbers), private, log)
 
     tasks, memory = plan_memory([task(node) for node in graph.nodes], program, log)
-    return Schedule(program, tuple(tasks), memory)
+    return Schedule(program, tuple(tasks), memory, tuple(nodes), tuple(graph.nodes))

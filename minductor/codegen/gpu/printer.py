@@ -113,11 +113,11 @@ class TritonPrinter(BodyPrinter):
         return text + ".to(tl.float32)" * (buffer.dtype in HALVES)
 
     def stores(self, body: LoopBody) -> list[str]:
-        lines = [line for store in body.stores for line in self._store(store)]
+        lines = super().stores(body)
         read = {load.detail for load in body.loads} - set(self.plan.locals)
         return [BARRIER, *lines] if any(store.buffer in read for store in body.stores) else lines
 
-    def _store(self, store: Store) -> list[str]:
+    def statements(self, store: Store) -> list[str]:
         buffer, value = store.buffer, self.texts[store.value]
         if buffer in self.plan.locals:
             return self._assign(store, value)
