@@ -1,0 +1,46 @@
+"""Checks for the tour."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..checking import compare, describe, exercise, require, samples
+from ..traffic import bytes_moved
+
+
+@exercise()
+def predict_traffic(prediction: Any) -> str:
+    def layer(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        hidden = torch.relu(x * 2 + 1) @ weight
+        return torch.softmax(hidden + x, dim=-1)
+
+    require(
+        isinstance(prediction, dict)
+        and all(type(prediction.get(key)) is int for key in ("kernels", "matrices")),
+        'The answer should be a dict, with whole numbers for "kernels" and "matrices".',
+    )
+    x, weight = samples((32, 32), (32, 32))
+    (graph,) = compare(layer, [(x, weight)])[0].graphs
+    measured = {"kernels": len(graph.kernels), "matrices": bytes_moved(graph) // x.nbytes}
+    for key, count in measured.items():
+        direction = "few" if prediction[key] < count else "many"
+        require(prediction[key] == count, f"{prediction[key]} is too {direction} {key}.")
+    return f"The compiler made {measured['kernels']} kernels, with the product between them."
+
+
+@exercise()
+def fewer_bytes(answer: Callable[..., Any]) -> str:
+    def original(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+        return (x @ weight + bias).mean(dim=0)
+
+    cases = [samples((n, k), (k, m), (m,)) for n, k, m in [(2, 3, 2), (1, 2, 3), (500, 8, 64)]]
+    trace = compare(answer, cases, reference=original)[-1]
+    moved = sum(map(bytes_moved, trace.graphs))
+    inputs = sum(tensor.nbytes for tensor in cases[-1])
+    require(
+        moved < 2 * inputs,
+        f"The values are right, but on {describe(cases[-1])} it moves {moved:,} bytes. "
+        f"The inputs hold only {inputs:,}.",
+    )
+    return f"It moves {moved:,} bytes, for inputs that hold {inputs:,}."

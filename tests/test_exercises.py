@@ -1,0 +1,78 @@
+"""Every exercise, against its solution, its blank and its wrong answers. Select one with -k."""
+
+import linecache
+
+import nbformat
+import pytest
+
+from minductor.course import checks
+from minductor.course.exercises import check
+from minductor.course.sources import CLONE, Source, chapter_of, sources_of, with_exercises
+
+NOTEBOOKS = sorted(CLONE.glob("notebooks/*.ipynb"))
+PATHS = sorted(CLONE.glob("exercises/*/*.py"))
+
+
+def id_of(path):
+    return f"{path.parent.name}/{path.stem}"
+
+
+each_exercise = pytest.mark.parametrize("path", PATHS, ids=id_of)
+
+
+def run_cell(code):
+    """Its variables, after it has run as a notebook's cell does: with no file and no module."""
+    name = f"<cell {abs(hash(code))}>"
+    linecache.cache[name] = (len(code), None, code.splitlines(keepends=True), name)
+    namespace = {"__name__": "__main__"}
+    exec(compile(code, name, "exec"), namespace)
+    return namespace
+
+
+def verdict_on(path, answer):
+    if missing := checks.find(id_of(path)).missing():
+        pytest.skip(f"it needs {missing}")
+    return check(id_of(path), answer)
+
+
+@each_exercise
+def test_the_solution_passes(path):
+    source = Source.read(path)
+    verdict = verdict_on(path, eval(source.answer, run_cell(source.solution)))
+    assert verdict.status == "passed", repr(verdict)
+
+
+@each_exercise
+def test_the_blank_does_not_pass(path):
+    source = Source.read(path)
+    verdict = verdict_on(path, eval(source.answer, run_cell(source.blank)))
+    reason = run_cell(path.read_text("utf-8")).get("BLANK_FAILS", "Not attempted yet")
+    assert not verdict and reason in repr(verdict), repr(verdict)
+
+
+@each_exercise
+def test_wrong_and_borrowed_answers_fail_for_their_stated_reasons(path):
+    stated = run_cell(path.read_text("utf-8"))
+    assert stated["WRONG"] and stated["HINTS"]
+    for number, (answer, reason) in enumerate(stated["WRONG"] + stated.get("BORROWED", [])):
+        verdict = verdict_on(path, answer)
+        assert verdict.status == "failed", f"answer {number}: {verdict}"
+        assert reason and reason in verdict.feedback, f"answer {number}: {verdict}"
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_exercise_cells_are_up_to_date(path):
+    notebook = nbformat.read(path, as_version=4)
+    advice = f"run: python -m minductor.course.sources notebooks/{path.name}"
+    assert with_exercises(notebook, sources_of(chapter_of(path))) == notebook, advice
+
+
+@pytest.mark.parametrize("chapter", sorted({*checks.chapters(), *(p.parent.name for p in PATHS)}))
+def test_checks_sources_and_notebooks_correspond(chapter):
+    assert set(checks.checks_of(chapter)) == {source.id for source in sources_of(chapter)}
+    assert chapter in map(chapter_of, NOTEBOOKS)
+
+
+def test_there_are_enough():
+    counts = [len(sources_of(chapter_of(path))) for path in NOTEBOOKS]
+    assert len(counts) == 14 and min(counts) >= 2 and sum(counts) >= 30
