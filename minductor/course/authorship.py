@@ -17,6 +17,7 @@ from typing import Any
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .checking import fail, require
+from .parcel import Parcel
 
 BORROWED = "The answer uses the existing {}. The exercise is to write your own."
 
@@ -24,7 +25,7 @@ BORROWED = "The answer uses the existing {}. The exercise is to write your own."
 @dataclass
 class _Attempt:
     answer: Any
-    files: Collection[str]  # the cells that the answer's code came from
+    parcel: Parcel
     undo: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     never_called: dict[Any, str] = field(default_factory=dict)
     borrowed: list[str] = field(default_factory=list)
@@ -34,8 +35,8 @@ _attempts: list[_Attempt] = []
 
 
 @contextlib.contextmanager
-def attempt(answer: Any, files: Collection[str]) -> Iterator[None]:
-    _attempts.append(current := _Attempt(answer, files))
+def attempt(answer: Any, parcel: Parcel) -> Iterator[None]:
+    _attempts.append(current := _Attempt(answer, parcel))
     try:
         with current.undo:
             yield
@@ -78,6 +79,8 @@ def forbid(*definitions: Any) -> None:
         # Many lowerings are one function with different first arguments. Forbid only this use.
         bound = definition.args if isinstance(definition, functools.partial) else ()
         for function in functions:
+            place = (function.__code__.co_filename, function.__code__.co_firstlineno)
+            require(place not in current.parcel.copied, feedback)
             current.undo.enter_context(_guarded(function, bound, current, feedback))
 
 
@@ -129,7 +132,9 @@ def _guarded(
 
     def guard(*args: Any, **kwargs: Any) -> Any:
         callers = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
-        from_answer = any(c.co_filename in current.files or _is_watching(c) for c in callers)
+        from_answer = any(
+            c.co_filename in current.parcel.sources or _is_watching(c) for c in callers
+        )
         if from_answer and all(map(operator.is_, args, bound)):
             current.borrowed.append(feedback)
             fail(feedback)

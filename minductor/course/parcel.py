@@ -3,29 +3,41 @@
 Code that was typed into a notebook travels by value, with the text of its cells.
 """
 
+import functools
 import io
 import linecache
 import marshal
+import operator
+import os
 import pickle
 import pkgutil
 import sys
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import torch
 from torch._ops import OpOverload, OpOverloadPacket, _OpNamespace
 from torch.utils._pytree import tree_leaves
 
 BLANK_MESSAGE = "your code here"
 BLANK = f'raise NotImplementedError("{BLANK_MESSAGE}")'
 
+COMPILERS = ("minductor", "torch._decomp", "torch._inductor")
+LIBRARY_FILES = tuple(
+    str(path) + os.sep for path in (Path(__file__).parents[1], Path(torch.__file__).parent)
+)
+OPERATORS = (OpOverload, OpOverloadPacket)
+
 
 @dataclass(frozen=True)
 class Parcel:
     pickled: bytes
     sources: dict[str, list[str]]  # the lines of each cell, by the file name that its code has
+    copied: set[tuple[str, int]]  # the file and line of each library function that came by value
     blanks: list[str]  # what the learner has still to fill in
 
 
@@ -33,7 +45,8 @@ def pack(answer: Any) -> Parcel:
     file = io.BytesIO()
     packer = _Packer(file)
     packer.dump(answer)
-    files = {code.co_filename for code in packer.codes}
+    places = {(code.co_filename, code.co_firstlineno) for code in packer.codes}
+    copied = {place for place in places if place[0].startswith(LIBRARY_FILES)}
     blanks = [
         f"`{BLANK}` in {code.co_qualname}"
         for code in packer.codes
@@ -41,8 +54,8 @@ def pack(answer: Any) -> Parcel:
     ]
     if any(leaf is ... for leaf in tree_leaves(answer)):
         blanks.append("each `...`")
-    sources = {name: linecache.getlines(name) for name in files}
-    return Parcel(file.getvalue(), sources, list(dict.fromkeys(blanks)))
+    sources = {name: linecache.getlines(name) for name, _ in places - copied}
+    return Parcel(file.getvalue(), sources, copied, list(dict.fromkeys(blanks)))
 
 
 def unpack(parcel: Parcel) -> Any:
@@ -52,34 +65,55 @@ def unpack(parcel: Parcel) -> Any:
 
 
 class _Packer(cloudpickle.Pickler):
-    """Sends torch's operators and minductor's globals by name, since a copy would not do."""
+    """Sends torch's operators and the compilers' own objects by name. A copy would not do."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.codes: list[types.CodeType] = []
-        self.names = {
-            id(value): f"{module_name}:{name}"
-            for module_name, module in list(sys.modules.items())
-            if module_name.partition(".")[0] == "minductor" and module is not None
-            for name, value in vars(module).items()
-            if not name.startswith("__") and not isinstance(value, int | float | str | tuple | None)
-        }
+        self.addresses = {id(value): address for value, address in _compilers_objects()}
 
-    def persistent_id(self, value: Any) -> str | bytes | None:
+    def persistent_id(self, value: Any) -> tuple[Any, ...] | bytes | None:
         kind = type(value)
         if kind is types.CodeType:
             self.codes += _with_nested(value)
             return marshal.dumps(value)  # cloudpickle would drop its file name
         if issubclass(kind, _OpNamespace):
-            return f"torch:ops.{value.name}"
-        if issubclass(kind, OpOverload | OpOverloadPacket):
-            return f"torch:ops.{value}"
-        return self.names.get(id(value))
+            return (f"torch:ops.{value.name}",)
+        if issubclass(kind, OPERATORS):
+            return (f"torch:ops.{value}",)
+        return self.addresses.get(id(value))
 
 
 class _Unpacker(pickle.Unpickler):
-    def persistent_load(self, key: str | bytes) -> Any:
-        return pkgutil.resolve_name(key) if isinstance(key, str) else marshal.loads(key)
+    def persistent_load(self, address: tuple[Any, ...] | bytes) -> Any:
+        if isinstance(address, bytes):
+            return marshal.loads(address)
+        name, *keys = address
+        return functools.reduce(operator.getitem, keys, pkgutil.resolve_name(name))
+
+
+def _compilers_objects() -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """Their globals, and what their tables hold for each operator, each with its address."""
+    for module_name, module in list(sys.modules.items()):
+        if module is None or not module_name.startswith(COMPILERS):
+            continue
+        for name, value in list(vars(module).items()):
+            if name.startswith("__"):
+                continue
+            if type(value) is dict:
+                for key, entry in value.items():
+                    if issubclass(type(key), OPERATORS) and _is_theirs(entry):
+                        yield entry, (f"{module_name}:{name}", key)
+            if _is_theirs(value):
+                yield value, (f"{module_name}:{name}",)
+
+
+def _is_theirs(value: Any) -> bool:
+    """Not plain data, and not something that the learner has registered or patched in."""
+    kind = type(value)
+    if issubclass(kind, int | float | str | bytes | tuple | types.ModuleType | None):
+        return False
+    return (value if kind in (types.FunctionType, type) else kind).__module__ != "__main__"
 
 
 def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -74,7 +74,7 @@ def _judge(exercise: str, parcel: Parcel) -> tuple[str, str]:
     run = checks.find(exercise).run
     try:
         answer = unpack(parcel)
-        with attempt(answer, parcel.sources):
+        with attempt(answer, parcel):
             return "passed", run(answer) or ""
     except BaseException as error:  # `exit()` too
         return "failed", _explained(error, parcel)
