@@ -11,12 +11,24 @@ import sys
 import types
 from typing import Any
 
+from . import extend
 from .compile_fx import backend
+from .debug.graphs import get_graphs
 from .debug.trace import Trace, explain, record
 from .errors import CompileError, OptionError
 from .options import Options
 
-__all__ = ["CompileError", "OptionError", "Options", "Trace", "backend", "explain", "record"]
+__all__ = [
+    "CompileError",
+    "OptionError",
+    "Options",
+    "Trace",
+    "backend",
+    "explain",
+    "extend",
+    "get_graphs",
+    "record",
+]
 
 
 class _CallableModule(types.ModuleType):

@@ -7,12 +7,13 @@ from typing import Any
 
 from torch import fx
 
-from .codegen.targets import TARGETS
+from .codegen.targets import get_target
 from .codegen.wrapper import generate
 from .errors import blame
 from .frontend.capture import capture, trace_undecomposed
 from .frontend.graphs import FxGraph
 from .frontend.passes import run_passes
+from .frontend.user_passes import run_pre_grad_passes
 from .lowering.graph import lower
 from .options import Options, parse_options
 from .progress import doing
@@ -45,13 +46,15 @@ def backend(
     with doing("tracing"):
         if listeners:
             front["captured"] = FxGraph.of(module)
+        run_pre_grad_passes(module, settings)
+        if listeners:
             front["aten"] = trace_undecomposed(module, example_inputs)
         return capture(module, example_inputs, settings, compile_and_report)
 
 
 def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> Callable[..., Any]:
     """An ATen graph in, a function out. Every stage on the way is kept in `trace`."""
-    target = TARGETS[options.target] if isinstance(options.target, str) else options.target
+    target = get_target(options.target)
     stages, decisions = trace.stages, trace.decisions
     stages["decomposed"] = graph
     with _stage("graph passes"):

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from support import check, kernels
 
 import minductor
-from minductor.codegen.targets import TARGETS
+from minductor.extend import get_target
 
 aten = torch.ops.aten
 
@@ -206,7 +206,7 @@ def test_removing_a_decomposition_leaves_the_operator_to_aten(args):
 
 
 def test_a_target_can_be_given_as_an_object(args):
-    trace = check(bias_gelu, *args, target=TARGETS["interpreter"])
+    trace = check(bias_gelu, *args, target=get_target("interpreter"))
     assert "@kernel" not in kernels(trace)[0].source
 
 

@@ -11,19 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..ir.dtypes import HALVES, SUPPORTED
+from ..ir.dtypes import HALVES
 from ..ir.evaluate import Iterations, numpy_dtype
 from ..ir.symbols import LoopVar
 from ..options import Options
 from ..runtime.faults import raise_fault
 from ..scheduler.plan import KernelPlan, Loop, Step
-from .target import KernelCode
+from .target import KernelCode, Target
 
 
-class InterpreterTarget:
-    def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
-        return device.type == "cpu" and dtype in SUPPORTED
-
+class InterpreterTarget(Target):
     def workers(self, device: torch.device) -> int:
         return torch.get_num_threads()  # so that it sees the plans which the CPU target would
 
@@ -34,9 +31,7 @@ class InterpreterTarget:
             count = len(plan.buffers)
             interpret(plan, arguments[:count], dict(zip(scalars, arguments[count:], strict=True)))
 
-        arguments = ", ".join([buffer.name for buffer in plan.buffers] + scalars)
-        source = "\n".join(f"# {line}" for line in repr(plan).splitlines())
-        return KernelCode(source, f"{plan.name}({arguments})", objects={plan.name: run})
+        return KernelCode.calling(run, plan, listing=repr(plan))
 
 
 def interpret(plan: KernelPlan, tensors: Sequence[torch.Tensor], scalars: dict[str, Any]) -> None:

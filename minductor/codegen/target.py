@@ -1,10 +1,12 @@
 """What the compiler needs from a code generator. Inductor's counterpart is `BaseScheduling`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
+from ..ir.dtypes import SUPPORTED
 from ..options import Options
 from ..scheduler.plan import KernelPlan
 
@@ -18,13 +20,29 @@ class KernelCode:
     imports: tuple[str, ...] = ()
     objects: dict[str, Any] = field(default_factory=dict)  # globals that source cannot spell
 
+    @staticmethod
+    def calling(function: Callable[..., Any], plan: KernelPlan, listing: str) -> "KernelCode":
+        """A kernel that is `function(*tensors, *scalars)`. A trace shows `listing` for it.
 
-class Target(Protocol):
+        The tensors are those of `plan.buffers`, and the scalars of `plan.scalar_parameters`.
+        """
+        arguments = [*(buffer.name for buffer in plan.buffers), *plan.scalar_parameters]
+        source = "\n".join(f"# {line}" for line in listing.splitlines())
+        launch = f"{plan.name}({', '.join(arguments)})"
+        return KernelCode(source, launch, objects={plan.name: function})
+
+
+class Target:
+    """Turns kernel plans into kernels. Subclass it; only `emit` has no default."""
+
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
         """Whether its kernels can use such tensors. Operators on any others are left to ATen."""
+        return device.type == "cpu" and dtype in SUPPORTED
 
     def workers(self, device: torch.device) -> int:
         """How many outer iterations it takes to keep the hardware busy."""
+        return 1
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
         """The code for one kernel."""
+        raise NotImplementedError(f"{type(self).__name__} must define emit(plan, options)")

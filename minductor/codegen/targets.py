@@ -1,8 +1,11 @@
 """The targets that have names, and the one that chooses between them by device."""
 
+from collections.abc import Mapping
+
 import torch
 
-from ..options import Options
+from ..errors import OptionError
+from ..options import Options, check_target
 from ..scheduler.plan import KernelPlan
 from .cpu import NumbaTarget
 from .gpu import TritonTarget
@@ -10,7 +13,7 @@ from .interpreter import InterpreterTarget
 from .target import KernelCode, Target
 
 
-class ByDevice:
+class ByDevice(Target):
     """Gives each kernel to the target for its device. Inductor's table is `device_codegens`."""
 
     def __init__(self, targets: dict[str, Target]) -> None:
@@ -26,9 +29,28 @@ class ByDevice:
         return self.targets[plan.device.type].emit(plan, options)
 
 
-TARGETS: dict[str, Target] = {
-    "auto": ByDevice({"cpu": NumbaTarget(), "cuda": TritonTarget()}),
-    "numba": NumbaTarget(),
-    "triton": TritonTarget(),
-    "interpreter": InterpreterTarget(),
-}
+NAMED = {"numba": NumbaTarget(), "triton": TritonTarget(), "interpreter": InterpreterTarget()}
+BY_DEVICE = {"cpu": NAMED["numba"], "cuda": NAMED["triton"]}
+
+
+def get_target(target: str | Target | Mapping[str, str | Target]) -> Target:
+    """The target that a value of the `target` option stands for."""
+    if isinstance(target, Mapping):
+        chosen = {_device_type(device): get_target(one) for device, one in target.items()}
+        return ByDevice(BY_DEVICE | chosen)
+    check_target(target)
+    if isinstance(target, str):
+        return ByDevice(dict(BY_DEVICE)) if target == "auto" else NAMED[target]
+    return target
+
+
+def register_target(device_type: str, target: str | Target) -> None:
+    """From now on, `target="auto"` gives the kernels on this type of device to `target`."""
+    BY_DEVICE[_device_type(device_type)] = get_target(target)
+
+
+def _device_type(name: str) -> str:
+    try:
+        return torch.device(name).type
+    except (RuntimeError, TypeError) as error:
+        raise OptionError(f"{name!r} is not a type of device: {error}") from None

@@ -19,8 +19,9 @@ from sympy import Expr
 from torch.utils._pytree import tree_leaves
 
 from ..errors import MissingPackageError, blame
+from ..frontend.opaque import OpaqueCallable
 from ..ir.layout import Buffer, Layout, Opaque, ReinterpretView
-from ..ir.printer import argument_text, indent, operator_names, shape_text
+from ..ir.printer import argument_text, identifier, indent, operator_names, shape_text
 from ..ir.program import ExternKernel, HostScalar, buffers_in
 from ..ir.provenance import noting_lines
 from ..ir.symbols import hint, index_text
@@ -153,7 +154,8 @@ class WrapperWriter:
         return [f"{buffer.name} = torch.empty_strided({shapes}, {placement})"]
 
     def conform(self, buffer: Buffer, source: str) -> str:
-        return f"{buffer.name} = conform({source}, {_shapes(buffer.layout)}, {buffer.dtype})"
+        kind = f"{buffer.dtype}, {buffer.device.type!r}".removesuffix(", 'cpu'")
+        return f"{buffer.name} = conform({source}, {_shapes(buffer.layout)}, {kind})"
 
     def kernel(self, plan: KernelPlan) -> str:
         with noting_lines() as line_nodes:
@@ -176,14 +178,15 @@ class WrapperWriter:
         invocation = f"{self.operator(call.operator)}({', '.join(arguments)})"
         if not call.results:
             return [invocation]
+        is_checked = call.is_barrier or isinstance(call.operator, OpaqueCallable)
         if not call.is_barrier and isinstance(only := call.results.get(""), Buffer):
-            return [self.receive(only, invocation, is_checked=False)]
+            return [self.receive(only, invocation, is_checked)]
         lines = [
             f"result = {invocation}",
             *(f"{name} = {source}" for name, source in call.bindings),
         ]
         for place, value in call.results.items():
-            lines.append(self.receive(value, f"result{place}", call.is_barrier))
+            lines.append(self.receive(value, f"result{place}", is_checked))
         return [*filter(None, lines), "del result"]
 
     def receive(self, value: Any, source: str, is_checked: bool) -> str:
@@ -223,6 +226,8 @@ class WrapperWriter:
     def keep(self, value: Any) -> str:
         """A global name for an object that cannot be written as source."""
         name = f"object{len(self.objects)}"
+        if isinstance(value, OpaqueCallable):
+            name += f"_{identifier(value.__name__)}"
         self.objects[name] = value
         return name
 

@@ -15,15 +15,22 @@ import torch
 from torch._C._dynamo import eval_frame
 from torch._dynamo.exc import BackendCompilerFailed
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch.utils._pytree import tree_leaves
 
-from ..errors import CompileError
+from ..errors import CompileError, OptionError
 from ..options import Options
 
 
 @contextlib.contextmanager
 def compiled_afresh(
-    function: Callable[..., Any], backend: Callable[..., Any], options: Options, dynamic: bool
+    function: Callable[..., Any],
+    backend: Callable[..., Any],
+    options: Options,
+    dynamic: bool,
+    fullgraph: bool = False,
 ) -> Iterator[Callable[..., Any]]:
+    if not callable(function):
+        raise TypeError(f"expected a function or a module first, not {type(function).__name__}")
     first_compiled_here = []
 
     def own_backend(*args: Any) -> Any:  # being a new object, it matches no cached variant
@@ -32,7 +39,7 @@ def compiled_afresh(
             first_compiled_here.append(code)
         return backend(*args, options=options)
 
-    settings: dict[str, Any] = {"backend": own_backend, "dynamic": dynamic}
+    settings: dict[str, Any] = {"backend": own_backend, "dynamic": dynamic, "fullgraph": fullgraph}
     if "isolate_recompiles" in inspect.signature(torch.compile).parameters:  # from torch 2.13
         settings["isolate_recompiles"] = True
     unlimited = {"recompile_limit": sys.maxsize, "accumulated_recompile_limit": sys.maxsize}
@@ -40,7 +47,7 @@ def compiled_afresh(
         with torch._dynamo.config.patch({**unlimited, "suppress_errors": False}):
             yield torch.compile(_with_own_code(function), **settings)
     except BackendCompilerFailed as failure:
-        if isinstance(error := failure.inner_exception, CompileError):
+        if isinstance(error := failure.inner_exception, CompileError | OptionError):
             raise error from error.__cause__  # without Dynamo's wrapping, which only hides it
         raise
     finally:
@@ -59,3 +66,22 @@ def _with_own_code(function: Any) -> Any:
     twin = types.FunctionType(code, function.__globals__, None, function.__defaults__, closure)
     twin.__kwdefaults__ = function.__kwdefaults__
     return twin
+
+
+def differentiable_outputs(result: Any) -> list[torch.Tensor]:
+    return [t for t in tree_leaves(result) if isinstance(t, torch.Tensor) and t.grad_fn]
+
+
+def run_backward(result: Any) -> None:
+    """Run the backward graphs behind `result`, without changing any `.grad`."""
+    outputs = differentiable_outputs(result)
+    if not outputs:
+        raise ValueError("backward=True needs a result that requires grad")
+    seen, pending = set(), [t.grad_fn for t in outputs]
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += (earlier for earlier, _ in node.next_functions)
+    leaves = [node.variable for node in seen if hasattr(node, "variable")]
+    ones = [torch.ones_like(t) for t in outputs]
+    torch.autograd.grad(outputs, leaves, ones, retain_graph=True, allow_unused=True)

@@ -9,14 +9,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-from torch.utils._pytree import tree_leaves
-
 from ..compile_fx import backend
 from ..errors import CompileError, MissingPackageError
 from ..options import Options, parse_options
 from ..records import GraphTrace, recording_into
-from .isolation import compiled_afresh
+from .isolation import compiled_afresh, run_backward
 from .why_not import Verdict, why_not
 
 
@@ -59,32 +56,14 @@ def explain(
 
     With `backward`, the backward graphs are compiled and run too. No `.grad` is changed.
     """
-    if not callable(function):
-        raise TypeError(
-            f"explain takes a function or a module first, not {type(function).__name__}"
-        )
     settings = parse_options(options)
     with record() as trace, compiled_afresh(function, backend, settings, dynamic) as compiled:
         try:
             trace.result = compiled(*args, **(kwargs or {}))
             if backward:
-                _run_backward(trace.result)
+                run_backward(trace.result)
         except MissingPackageError as error:
             warnings.warn(f"the trace has no result: {error}", stacklevel=2)
     if not trace.graphs:
         raise CompileError("nothing was compiled: Dynamo found no tensor operations to capture")
     return trace
-
-
-def _run_backward(result: Any) -> None:
-    outputs = [t for t in tree_leaves(result) if isinstance(t, torch.Tensor) and t.grad_fn]
-    if not outputs:
-        raise ValueError("backward=True needs a result that requires grad")
-    seen, pending = set(), [t.grad_fn for t in outputs]
-    while pending:
-        if (node := pending.pop()) is not None and node not in seen:
-            seen.add(node)
-            pending += (earlier for earlier, _ in node.next_functions)
-    leaves = [node.variable for node in seen if hasattr(node, "variable")]
-    ones = [torch.ones_like(t) for t in outputs]
-    torch.autograd.grad(outputs, leaves, ones, retain_graph=True, allow_unused=True)

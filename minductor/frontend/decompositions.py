@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp import decomposition_table as every_decomposition
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils._pytree import tree_leaves
 
@@ -56,7 +57,7 @@ def overloads(*operators: Any) -> Iterator[Any]:
 
 
 def decomposition_table(options: Options) -> Table:
-    table = dict(_default_table())
+    table = dict(_operator_set(options.operator_set))
     for operator, function in options.decompositions.items():
         for overload in overloads(operator):
             table.pop(overload, None)
@@ -70,7 +71,14 @@ def decomposition_table(options: Options) -> Table:
 
 
 @functools.cache
-def _default_table() -> Table:
+def _operator_set(name: str) -> Table:
+    """The decompositions that leave only the operators of this set, as far as any exist."""
+    if name == "aten":
+        return {}
+    if name == "core_aten":
+        return dict(core_aten_decompositions().items())
+    if name == "prims":
+        return _only_for(SUPPORTED, every_decomposition)
     whole = set(overloads(*_operators(KEPT_WHOLE)))
     core = {op: f for op, f in core_aten_decompositions().items() if op not in whole}
     table = core | get_decompositions(_operators(ALSO_DECOMPOSED)) | OURS

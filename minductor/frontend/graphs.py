@@ -12,6 +12,7 @@ from torch._guards import detect_fake_mode
 from torch.utils._pytree import tree_leaves
 
 from ..records import Origin
+from .opaque import OpaqueCallable
 
 FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in .*\n(?!\s*File ")(?: +(.*))?', re.MULTILINE)
 
@@ -73,7 +74,7 @@ def type_text(value: Any) -> str:
 
 
 def node_text(node: fx.Node) -> str:
-    result = node.name + type_text(node.meta.get("val", node.meta.get("example_value")))
+    result = node.name + type_text(example_value(node))
     if node.op in ("placeholder", "get_attr"):
         return f"{'input' if node.op == 'placeholder' else 'constant'} {result}"
     if node.op == "output":
@@ -83,10 +84,16 @@ def node_text(node: fx.Node) -> str:
     return f"{result} = {receiver}{operator_name(node.target)}({', '.join(arguments)})"
 
 
-def fake_result(node: fx.Node) -> Any:
+def example_value(node: fx.Node) -> Any:
+    """A node's fake result. Dynamo and AOTAutograd keep it under different names."""
+    return node.meta.get("val", node.meta.get("example_value"))
+
+
+def fake_result(node: fx.Node, function: Any = None) -> Any:
+    """The result of the node's target, or else of `function`, on its operands' fake values."""
     args, kwargs = fx.map_arg((node.args, node.kwargs), lambda n: n.meta.get("val"))
     with detect_fake_mode(tree_leaves((args, kwargs))):  # type: ignore[union-attr]
-        return node.target(*args, **kwargs)  # type: ignore[operator]
+        return (function or node.target)(*args, **kwargs)  # type: ignore[operator]
 
 
 def base(node: fx.Node) -> fx.Node:
@@ -98,6 +105,11 @@ def base(node: fx.Node) -> fx.Node:
 
 def mutates(node: fx.Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def has_effect(node: fx.Node) -> bool:
+    """Whether it must run, and in order, even if nothing uses its result."""
+    return isinstance(node.target, OpaqueCallable) or node.is_impure()
 
 
 def layout_of(node: fx.Node) -> list[Any]:

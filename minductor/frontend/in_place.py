@@ -11,7 +11,7 @@ from torch import fx
 from torch.utils._pytree import tree_leaves
 
 from ..records import Decision
-from .graphs import base, fake_result, layout_of
+from .graphs import base, fake_result, has_effect, layout_of
 
 aten = torch.ops.aten
 
@@ -75,7 +75,7 @@ def _same_view(a: Any, b: Any) -> bool:
 def _may_share(target: fx.Node, new: fx.Node, copy: fx.Node) -> bool:
     """Whether nothing later reads the old value, and nothing keeps the new one for itself."""
     late = [user for user in _users_through_views(target) if user > new]
-    keeping = [user for user in _users_through_views(new) if user.is_impure()]
+    keeping = [user for user in _users_through_views(new) if has_effect(user)]
     can_stand_in = len(new.users) == 1 or layout_of(new) == layout_of(target)
     return can_stand_in and all(user is copy for user in late + keeping)
 

@@ -4,7 +4,6 @@ A rule looks at one node and may offer an equal one. `simplify` decides whether 
 so that no rule has to think about aliasing. Inductor's passes are in `fx_passes/`.
 """
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,19 +12,17 @@ from torch import fx
 
 from ..options import Options
 from ..records import Decision
-from .graphs import FxGraph, base, fake_result, layout_of, mutates
+from .graphs import FxGraph, base, fake_result, has_effect, layout_of, mutates
 from .in_place import update_in_place
 from .rules import RULES
+from .user_passes import run_post_grad_passes
 
 aten = torch.ops.aten
 
 
 def run_passes(stage: FxGraph, options: Options, decisions: list[Decision]) -> FxGraph:
     stage = stage.copy()
-    for user_pass in options.post_grad_passes:
-        user_pass(stage.graph)
-        stage.graph.lint()
-        infer_types(stage.graph)
+    run_post_grad_passes(stage, options, decisions)
     if options.graph_passes:
         simplify(stage.graph, [fold_constants, *RULES, common_subexpressions()], decisions)
     remove_dead_code(stage.graph)
@@ -37,7 +34,7 @@ def run_passes(stage: FxGraph, options: Options, decisions: list[Decision]) -> F
 
 def remove_dead_code(graph: fx.Graph) -> None:
     for node in reversed(graph.nodes):
-        if not node.users and not node.is_impure():
+        if not node.users and not has_effect(node):
             graph.erase_node(node)
 
 
@@ -98,16 +95,6 @@ def fold_constants(node: fx.Node) -> fx.Node | None:
         return None
     kind: dict[str, Any] = {"dtype": result.dtype, "device": result.device}
     return node.graph.call_function(aten.full.default, (list(result.shape), number), kind)
-
-
-def infer_types(graph: fx.Graph) -> None:
-    """Bring every node's fake result up to date after a user's pass."""
-    for node in graph.nodes:
-        # Running a data-dependent operator again would invent new symbols for its sizes.
-        if node.op == "call_function" and "unbacked_bindings" not in node.meta:
-            is_aten = isinstance(node.target, torch._ops.OpOverload) and not node.is_impure()
-            if is_aten or node.target is operator.getitem or "val" not in node.meta:
-                node.meta["val"] = fake_result(node)
 
 
 def _sees_memory(node: fx.Node) -> bool:

@@ -28,6 +28,12 @@ from .values import (
     intern,
 )
 
+# What a lowering may use, besides each name that `_declare` adds.
+__all__ = [
+    *("bitcast", "check", "combine", "constant", "in_range", "index_expr"),
+    *("indirect_indexing", "is_index", "masked", "to_dtype", "where"),
+]
+
 NUMBERS = (*INTEGERS, *FLOATS)
 Operand = Value | float
 
@@ -59,6 +65,7 @@ def _declare(
 ) -> list[ScalarOp]:
     declared = [ScalarOp(name, arity, dtypes, cost, result) for name in names.split()]
     SCALAR_OPS.update((op.name, op) for op in declared)
+    __all__.extend(names.split())
     return declared
 
 

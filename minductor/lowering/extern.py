@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import fx
 
+from ..frontend.opaque import OpaqueCallable
 from ..ir.layout import ReinterpretView
 from ..ir.program import LIBRARY_CALL, ExternKernel, buffers_in, current_site
 from ..ir.tensors import TensorBox
@@ -21,6 +22,8 @@ ASSERTIONS = (aten._assert_scalar.default, aten.sym_constrain_range_for_size.def
 
 
 def reason_for(operator: Any) -> str:
+    if isinstance(operator, OpaqueCallable):
+        return "it is an opaque callable"
     if operator in MATMULS or any(word in str(operator) for word in ("convolution", "attention")):
         return LIBRARY_CALL
     if getattr(operator, "is_view", False):

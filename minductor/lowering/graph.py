@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from ..errors import blame
 from ..frontend.decompositions import overloads
 from ..frontend.graphs import FxGraph, mutates, origin
+from ..frontend.opaque import OpaqueCallable
 from ..ir.layout import Buffer, Layout
 from ..ir.printer import identifier
 from ..ir.program import Program, Site, lowering_at
@@ -106,6 +107,8 @@ class GraphLowering:
     def lowering_for(self, node: fx.Node) -> Callable[..., Any]:
         if node.target not in self.lowerings:
             raise Decline(extern.reason_for(node.target))
+        if isinstance(self.lowerings[node.target], OpaqueCallable):
+            raise Decline("make_fallback asked for it")
         operands = [self.values[operand] for operand in node.all_input_nodes]
         fakes = tree_leaves([n.meta.get("val") for n in (node, *node.all_input_nodes)])
         if reason := next(filter(None, map(self.fakes.obstacle, fakes)), None):

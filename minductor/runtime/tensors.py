@@ -17,17 +17,23 @@ empty_cpu = guards._empty_strided_cpu  # type: ignore[attr-defined]
 reinterpret = guards._reinterpret_tensor  # type: ignore[attr-defined]
 
 
-def conform(tensor: torch.Tensor, size: Shape, stride: Shape, dtype: torch.dtype) -> torch.Tensor:
+def conform(
+    tensor: torch.Tensor, size: Shape, stride: Shape, dtype: torch.dtype, device: str = "cpu"
+) -> torch.Tensor:
     """`tensor` as kernels expect it, copied if its strides are not the ones that were traced.
 
     Kernels see only an address. This check is what stands between them and an operator whose
     real result differs from its fake one.
     """
-    if tensor.shape != size or tensor.dtype != dtype:
+    is_strided = isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided
+    if not is_strided or (tensor.shape, tensor.dtype, tensor.device.type) != (size, dtype, device):
+        found = f"a {getattr(tensor, 'layout', type(tensor).__name__)}"
+        if is_strided:
+            found = f"{tensor.dtype} of size {tuple(tensor.shape)} on {tensor.device.type}"
         raise RuntimeError(
-            f"expected a {dtype} tensor of size {tuple(size)}, as when this graph was traced, but "
-            f"got {tensor.dtype} of size {tuple(tensor.shape)}. If it is the result of a custom "
-            "operator, check that operator's fake implementation."
+            f"expected a {dtype} tensor of size {tuple(size)} on {device}, as when this graph was "
+            f"traced, but got {found}. If it is the result of a custom operator or an opaque "
+            "callable, check that against its fake implementation."
         )
     if tensor.is_neg() or tensor._is_zerotensor():  # its memory does not hold its values
         tensor = tensor.clone()

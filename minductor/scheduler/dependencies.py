@@ -27,8 +27,9 @@ def live_operations(program: Program) -> list[Operation]:
 
 
 def may_raise(node: Node) -> bool:
-    bodies = [member.body for member in node.members] if isinstance(node, LoopNest) else []
-    return any(value.op == "check" for body in bodies for value in body.values)
+    if isinstance(node, ExternKernel):
+        return node.has_effect and not node.mutates  # as an assertion or an opaque callable has
+    return any(value.op == "check" for member in node.members for value in member.body.values)
 
 
 class DependencyGraph:

@@ -9,11 +9,10 @@ import platform
 
 import torch
 
-from ...ir.dtypes import SUPPORTED
 from ...options import Options
 from ...runtime import jit
 from ...scheduler.plan import KernelPlan
-from ..target import KernelCode
+from ..target import KernelCode, Target
 from .cascade import cascade_sums
 from .emitter import emit_kernel
 from .parallel import share_between_threads, threads_worth_starting
@@ -22,10 +21,10 @@ from .tiling import tile_lanes, tile_transposes, wants_lanes
 from .unrolling import unroll_short_loops
 
 
-class NumbaTarget:
+class NumbaTarget(Target):
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
         convertible = dtype != torch.float16 or _converts_float16()
-        return device.type == "cpu" and dtype in SUPPORTED and convertible
+        return super().supports(device, dtype) and convertible
 
     def workers(self, device: torch.device) -> int:
         return torch.get_num_threads()

@@ -9,14 +9,14 @@ import torch
 from ...ir.dtypes import SUPPORTED
 from ...options import Options
 from ...scheduler.plan import KernelPlan
-from ..target import KernelCode
+from ..target import KernelCode, Target
 from .blocks import in_blocks
 from .emitter import emit_kernel
 
 PROGRAMS_TO_FILL_A_GPU = 128  # about one for each multiprocessor of a large one
 
 
-class TritonTarget:
+class TritonTarget(Target):
     """On CPU tensors, the same kernels run in Triton's interpreter."""
 
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:

@@ -1,0 +1,63 @@
+"""All that an extension imports. These names keep working; the rest of the package may change.
+
+Each kind of extension is given as an option, and lasts for that compile. book/extending.md has an
+example of each.
+"""
+
+from .codegen.target import KernelCode, Target
+from .codegen.targets import get_target, register_target
+from .frontend.opaque import make_fallback
+from .frontend.patterns import PatternRewrite
+from .ir import ops
+from .ir.layout import Buffer
+from .ir.symbols import FloorDiv, Max, Min, ModularIndexing, index_text
+from .ir.tensors import Pointwise, Reduction, TensorBox, View
+from .ir.values import Indirect, LoopBody, Store, Value
+from .lowering.pointwise import elementwise
+from .lowering.registry import Decline, result_type
+from .runtime.faults import BAD_INDEX, ZERO_DIVISION, raise_fault
+from .scheduler.legality import Refusal
+from .scheduler.nests import LoopNest, MemoryDep
+from .scheduler.plan import KernelPlan, Loop
+from .scheduler.policy import FusionPolicy
+
+__all__ = [  # noqa: RUF022 (they are in the order of the pipeline)
+    # Graph passes
+    "PatternRewrite",
+    "make_fallback",
+    # Lowerings
+    "Decline",
+    "Pointwise",
+    "Reduction",
+    "TensorBox",
+    "Value",
+    "View",
+    "elementwise",
+    "ops",
+    "result_type",
+    # Indices
+    "FloorDiv",
+    "Indirect",
+    "Max",
+    "Min",
+    "ModularIndexing",
+    "index_text",
+    # Fusion
+    "FusionPolicy",
+    "LoopNest",
+    "MemoryDep",
+    "Refusal",
+    # Targets
+    "BAD_INDEX",
+    "ZERO_DIVISION",
+    "Buffer",
+    "KernelCode",
+    "KernelPlan",
+    "Loop",
+    "LoopBody",
+    "Store",
+    "Target",
+    "get_target",
+    "raise_fault",
+    "register_target",
+]
