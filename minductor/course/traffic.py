@@ -1,13 +1,3 @@
-"""How many bytes a compiled graph moves to and from memory."""
+"""How many bytes a compiled graph moves to and from memory: the model that the explorer uses."""
 
-from ..records import GraphTrace
-
-
-def bytes_moved(graph: GraphTrace) -> int:
-    """The sizes of the buffers that each kernel or ATen call reads, and of those that it writes.
-
-    This is a model, not a measurement. It supposes that a kernel touches the whole of a buffer,
-    that a second read within a kernel is free, and that nothing stays in cache between kernels.
-    """
-    tasks = graph.stages["schedule"].tasks
-    return sum(b.bytes_hint for task in tasks for b in (*set(task.reads), *set(task.writes)))
+from ..debug.traffic import bytes_moved as bytes_moved

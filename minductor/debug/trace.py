@@ -4,17 +4,25 @@ Inductor writes the same things to files under `TORCH_COMPILE_DEBUG=1`, from `de
 """
 
 import contextlib
+import importlib.util
+import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..compile_fx import backend
 from ..errors import CompileError, MissingPackageError
 from ..options import Options, parse_options
 from ..records import GraphTrace, recording_into
 from .isolation import compiled_afresh, run_backward
+from .profile import Profile, profile
 from .why_not import Verdict, why_not
+
+if TYPE_CHECKING:
+    from ..widgets.explorer import Explorer
+
+EXPLORER_PACKAGES = ("anywidget", "pygments", "pygraphviz")
 
 
 @dataclass(repr=False)
@@ -23,6 +31,44 @@ class Trace:
 
     graphs: list[GraphTrace] = field(default_factory=list)
     result: Any = None
+    _measured: Profile | None = field(default=None, init=False)
+
+    def show(
+        self,
+        view: str = "stages",
+        graph: int = 0,
+        left: str | None = None,
+        right: str | None = None,
+        *,
+        values: bool = True,
+    ) -> "Explorer":
+        """The explorer, opened on "stages", "fusion", "index", "memory" or "profile".
+
+        `left` and `right` name the two stages that are side by side. Without `values`, the
+        explorer holds no element of any input.
+        """
+        if missing := _missing_packages():
+            raise ModuleNotFoundError(
+                f"the explorer needs {', '.join(missing)}: pip install 'minductor[explorer]'"
+            )
+        from ..widgets.explorer import Explorer  # only now, because its packages are optional
+
+        return Explorer(self, view, graph, left, right, values)
+
+    def save(self, path: str | os.PathLike[str], *, values: bool = True) -> None:
+        """Write the explorer as one HTML file, which needs no network and no Python.
+
+        The file holds your source lines and, with `values`, the elements of small tensors.
+        """
+        self.show(values=values).save(path)
+
+    def profile(self, rounds: int = 10) -> Profile:
+        """Run each graph `rounds` more times, and give the best time of each kernel and ATen call.
+
+        Tensors and random state are left as they were. Opaque callables do run again.
+        """
+        self._measured = profile(self.graphs, rounds)
+        return self._measured
 
     def why_not(self, a: str, b: str, graph: int = 0) -> Verdict:
         """Why two operations, buffers, kernels or FX nodes of `graphs[graph]` are not fused."""
@@ -30,6 +76,15 @@ class Trace:
 
     def __repr__(self) -> str:
         return "\n".join(map(str, self.graphs)) or "nothing was compiled"
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        if _missing_packages() or not self.graphs:
+            return {"text/plain": repr(self)}
+        return self.show()._repr_mimebundle_()
+
+
+def _missing_packages() -> list[str]:
+    return [name for name in EXPLORER_PACKAGES if importlib.util.find_spec(name) is None]
 
 
 @contextlib.contextmanager

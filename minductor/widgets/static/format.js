@@ -1,0 +1,17 @@
+// Numbers as people read them.
+
+function scaled(number, units) {
+  let unit = 0;
+  for (; number >= 999.5 && unit < units.length - 1; unit++) number /= 1000;
+  return `${Number(number.toPrecision(3))} ${units[unit]}`;
+}
+
+export const bytesText = (bytes) => scaled(bytes, ["B", "kB", "MB", "GB", "TB"]);
+
+export const timeText = (seconds) => scaled(seconds * 1e6, ["µs", "ms", "s"]);
+
+export const plural = (count, noun) => `${noun}${count === 1 ? "" : "s"}`;
+
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${plural(count, noun)}`;
+
+export const shortened = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
