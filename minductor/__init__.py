@@ -11,12 +11,13 @@ import sys
 import types
 from typing import Any
 
-from . import extend
 from .compile_fx import backend
 from .debug.graphs import get_graphs
 from .debug.trace import Trace, explain, record
 from .errors import CompileError, OptionError
 from .options import Options
+
+from . import extend  # isort: skip
 
 __all__ = [
     "CompileError",
