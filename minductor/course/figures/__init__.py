@@ -1,0 +1,1 @@
+"""The drawings that belong to one chapter, in a file named after it."""
