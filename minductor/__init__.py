@@ -12,6 +12,7 @@ import types
 from typing import Any
 
 from .compile_fx import backend
+from .debug.divergence import find_divergence
 from .debug.graphs import get_graphs
 from .debug.trace import Trace, explain, record
 from .errors import CompileError, OptionError
@@ -27,6 +28,7 @@ __all__ = [
     "backend",
     "explain",
     "extend",
+    "find_divergence",
     "get_graphs",
     "record",
 ]

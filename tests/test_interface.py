@@ -185,6 +185,20 @@ def test_one_dynamic_compile_serves_many_sizes(target):
     assert [graph.kind for graph in trace.graphs] == ["forward", "backward"]
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_backward_can_run_again_if_the_graph_is_retained(dynamic):
+    def function(x):
+        return (x @ x).softmax(-1).square().sum()
+
+    x = torch.randn(5, 5, requires_grad=True)
+    compiled = torch.compile(function, backend=minductor, dynamic=dynamic)
+    (expected,) = torch.autograd.grad(function(x), x)
+    torch.autograd.grad(compiled(x), x)
+    loss = compiled(x)
+    for _ in range(2):
+        torch.testing.assert_close(torch.autograd.grad(loss, x, retain_graph=True)[0], expected)
+
+
 def test_extensions_last_for_one_compile():
     x = torch.randn(9)
 

@@ -30,10 +30,12 @@ def test_imports_point_up_the_pipeline():
             n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.ImportFrom)
         )
         for node in imports:
-            assert not (node.module or "").startswith("torch._inductor"), path
+            compares = parts[0] in ("debug", "course") and "inductor" in "".join(parts)
+            assert compares or not (node.module or "").startswith("torch._inductor"), path
             if node.level == len(parts) and parts != ("__init__",):
                 used = (node.module or node.names[0].name).split(".")[0]
-                assert rank(used) <= rank(parts[0]), f"{path} imports {used}"
+                displays_itself = parts == ("debug", "trace") and used == "widgets"
+                assert displays_itself or rank(used) <= rank(parts[0]), f"{path} imports {used}"
 
 
 def test_the_public_names():

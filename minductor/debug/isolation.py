@@ -83,5 +83,7 @@ def run_backward(result: Any) -> None:
             seen.add(node)
             pending += (earlier for earlier, _ in node.next_functions)
     leaves = [node.variable for node in seen if hasattr(node, "variable")]
-    ones = [torch.ones_like(t) for t in outputs]
-    torch.autograd.grad(outputs, leaves, ones, retain_graph=True, allow_unused=True)
+    # With equal gradients much would cancel: the backward of a softmax would give only zeros.
+    generator = torch.Generator().manual_seed(0)
+    gradients = [torch.randn(t.shape, generator=generator, device="cpu").to(t) for t in outputs]
+    torch.autograd.grad(outputs, leaves, gradients, retain_graph=True, allow_unused=True)

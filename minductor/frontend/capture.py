@@ -44,7 +44,7 @@ def capture(
             shortcuts.append(lambda *args: compiled(list(args)))
         return compiled
 
-    wrapped = aot_autograd(
+    differentiate = aot_autograd(
         inference_compiler=functools.partial(compiler, "inference"),
         fw_compiler=functools.partial(compiler, "forward"),
         bw_compiler=functools.partial(compiler, "backward"),
@@ -52,7 +52,10 @@ def capture(
         # Fused kernels recompute cheap values faster than they could load saved ones.
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
-    )(module, inputs)
+    )
+    # We never overwrite a saved tensor, and the permission to would forbid `retain_graph=True`.
+    with torch._functorch.config.patch(donated_buffer=False):
+        wrapped = differentiate(module, inputs)
     return shortcuts[0] if shortcuts else wrapped
 
 
