@@ -42,9 +42,12 @@ def capture(
         compiled._boxed_call = True  # type: ignore[attr-defined]
         if kind == "inference" and _needs_no_wrapper(aten_module, inputs):
             shortcuts.append(lambda *args: compiled(list(args)))
+        if kind == "forward" and (facts := torch._guards.TracingContext.get().fw_metadata):
+            # We overwrite no saved tensor, and permission to would forbid `retain_graph=True`.
+            facts.bw_donated_idxs = []
         return compiled
 
-    differentiate = aot_autograd(
+    wrapped = aot_autograd(
         inference_compiler=functools.partial(compiler, "inference"),
         fw_compiler=functools.partial(compiler, "forward"),
         bw_compiler=functools.partial(compiler, "backward"),
@@ -52,10 +55,7 @@ def capture(
         # Fused kernels recompute cheap values faster than they could load saved ones.
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
-    )
-    # We never overwrite a saved tensor, and the permission to would forbid `retain_graph=True`.
-    with torch._functorch.config.patch(donated_buffer=False):
-        wrapped = differentiate(module, inputs)
+    )(module, inputs)
     return shortcuts[0] if shortcuts else wrapped
 
 
