@@ -73,6 +73,25 @@ def test_checks_sources_and_notebooks_correspond(chapter):
     assert chapter in map(chapter_of, NOTEBOOKS)
 
 
+# Learners keep their notebooks. Add each new id here, and never change or remove one.
+RELEASED = """
+    tour/fewer_bytes tour/predict_traffic
+"""
+
+
+def test_released_exercises_are_still_there():
+    assert set(RELEASED.split()) == set(map(id_of, PATHS))
+
+
+def test_a_released_check_cell_still_works():
+    cell = """
+from minductor.course.exercises import check
+
+verdict = check("tour/predict_traffic", {"kernels": 2, "matrices": 8})
+"""
+    assert run_cell(cell)["verdict"]
+
+
 def test_there_are_enough():
     counts = [len(sources_of(chapter_of(path))) for path in NOTEBOOKS]
     assert len(counts) == 14 and min(counts) >= 2 and sum(counts) >= 30

@@ -1,8 +1,11 @@
 """Installing into a clean environment, which downloads packages, and the README's example."""
 
 import re
+import shutil
 import subprocess
 import sys
+import sysconfig
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -33,6 +36,66 @@ def test_a_clean_install(source, tmp_path):
     python = tmp_path / "clean" / "bin" / "python"
     run(python, "-m", "pip", "install", f"torch=={torch.__version__.split('+')[0]}", requirement)
     assert run(python, "-c", NO_IMPORT).stdout.startswith(str(tmp_path))
+
+
+CHECKS_AN_ANSWER = """
+import minductor
+from minductor.course.exercises import check
+from minductor.course.files import examples_directory
+print(minductor.__file__, examples_directory(), sep="\\n")
+print(check("tour/fewer_bytes", lambda x, weight, bias: x.mean(0) @ weight + bias))
+"""
+
+
+@pytest.mark.slow
+def test_the_course_comes_out_of_a_wheel_that_was_built_from_the_sdist(tmp_path):
+    def run(*command, cwd=tmp_path):
+        return subprocess.run(
+            command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
+
+    def files_in(root, *patterns):
+        paths = (path for pattern in patterns for path in root.glob(pattern))
+        wanted = [path for path in paths if path.is_file() and path.suffix != ".pyc"]
+        return {path.relative_to(root).as_posix(): path.read_bytes() for path in wanted}
+
+    clone = tmp_path / "clone"
+    shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
+    run(
+        sys.executable,
+        "-c",
+        "from setuptools import build_meta as b; b.build_sdist('..')",
+        cwd=clone,
+    )
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", *tmp_path.glob("*.tar.gz"))
+    (wheel,) = tmp_path.glob("*.whl")
+    package = files_in(clone, "minductor/**/*")
+    material = files_in(clone, "notebooks/**/*", "examples/**/*")
+    shutil.rmtree(clone)
+    with zipfile.ZipFile(wheel) as archive:
+        assert any(name.endswith(".js") for name in package)
+        assert set(package) <= set(archive.namelist())
+        marked = [name for name in archive.namelist() if b"BEGIN SOLUTION" in archive.read(name)]
+    assert marked == ["minductor/course/sources.py"]  # which looks for that marker
+
+    # It borrows this environment's other packages, but not its editable minductor.
+    run(sys.executable, "-m", "venv", "--without-pip", "clean")
+    python, minductor = (tmp_path / "clean" / "bin" / name for name in ("python", "minductor"))
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel)
+    (packages,) = tmp_path.glob("clean/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+    run(minductor, "course", "mine")
+    assert files_in(tmp_path / "mine", "**/*") == material
+    module, examples, verdict = run(python, "-c", CHECKS_AN_ANSWER).splitlines()
+    assert Path(module).is_relative_to(packages) and Path(examples).is_relative_to(packages)
+    assert verdict.startswith("Passed.")
+
+    assert "hold no solutions" in run(minductor, "grading", "class")
+    assignments = files_in(tmp_path / "class", "source/*/*.ipynb")
+    assert len(assignments) == sum(name.endswith(".ipynb") for name in material)
+    assert b"grade_id" in assignments["source/00_tour/00_tour.ipynb"]
+    assert not any(b"SOLUTION" in text for text in assignments.values())
 
 
 def test_the_readmes_example(capsys):

@@ -4,6 +4,8 @@ The answer runs in another process, so whatever it does, the notebook survives.
 """
 
 import atexit
+import os
+from pathlib import Path
 from typing import Any
 
 from . import checks
@@ -14,22 +16,27 @@ from .verdict import Verdict
 __all__ = ["check"]
 
 _supervisor = Supervisor()
-atexit.register(_supervisor.stop)
+atexit.register(_supervisor.close)
 
 
 def check(exercise: str, answer: Any, /) -> Verdict:
     """Check an answer. The result displays its feedback, and is true if the answer passed."""
-    definition = checks.find(exercise)
-    if missing := definition.missing():
-        return Verdict("unavailable", f"This exercise needs {' and '.join(missing)}.")
+    checks.find(exercise)
     try:
         parcel = pack(answer)
     except Exception as error:
-        return Verdict(
+        verdict = Verdict(
             "failed",
             "The answer, or a variable that it uses, cannot be copied to the process that checks "
             f"it. Try making that object inside your function.\n{type(error).__name__}: {error}",
         )
-    if parcel.blanks:
-        return Verdict("blank", f"Replace {' and '.join(parcel.blanks)}, then run both cells.")
-    return _supervisor.run(exercise, parcel, definition.seconds)
+    else:
+        verdict = _supervisor.judge(exercise, parcel)
+    if not verdict and "NBGRADER_EXECUTION" in os.environ:
+        raise AssertionError(repr(verdict))  # `nbgrader validate` sees only exceptions
+    return verdict
+
+
+def hand_over(answer: Any, file: str) -> None:
+    """What a submission's kernel runs in place of `check` while it is being graded."""
+    Path(file).write_text(pack(answer).to_json(), "utf-8")

@@ -3,8 +3,10 @@
 Code that was typed into a notebook travels by value, with the text of its cells.
 """
 
+import base64
 import functools
 import io
+import json
 import linecache
 import marshal
 import operator
@@ -39,6 +41,20 @@ class Parcel:
     sources: dict[str, list[str]]  # the lines of each cell, by the file name that its code has
     copied: set[tuple[str, int]]  # the file and line of each library function that came by value
     blanks: list[str]  # what the learner has still to fill in
+    directory: str  # with `path`, where the learner's own files and modules are
+    path: list[str]
+
+    def to_json(self) -> str:
+        """For a grader, who cannot safely unpickle what a student's kernel wrote."""
+        pickled = base64.b64encode(self.pickled).decode()
+        return json.dumps({**vars(self), "pickled": pickled, "copied": list(self.copied)})
+
+    @staticmethod
+    def from_json(text: str) -> "Parcel":
+        fields = json.loads(text)
+        fields["pickled"] = base64.b64decode(fields["pickled"])
+        fields["copied"] = set(map(tuple, fields["copied"]))
+        return Parcel(**fields)
 
 
 def pack(answer: Any) -> Parcel:
@@ -55,7 +71,8 @@ def pack(answer: Any) -> Parcel:
     if any(leaf is ... for leaf in tree_leaves(answer)):
         blanks.append("each `...`")
     sources = {name: linecache.getlines(name) for name, _ in places - copied}
-    return Parcel(file.getvalue(), sources, copied, list(dict.fromkeys(blanks)))
+    blanks, path = list(dict.fromkeys(blanks)), list(map(os.path.abspath, sys.path))
+    return Parcel(file.getvalue(), sources, copied, blanks, os.getcwd(), path)
 
 
 def unpack(parcel: Parcel) -> Any:

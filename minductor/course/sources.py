@@ -16,9 +16,9 @@ import nbformat
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
+from .files import CLONE
 from .parcel import BLANK
 
-CLONE = Path(__file__).parents[2]
 LEVELS = ("warm-up", "core", "challenge")
 HEADING, LAST_HEADING = "## Exercises", "## In real Inductor"
 
@@ -74,11 +74,7 @@ class Source:
 
     @property
     def blank(self) -> str:
-        def starter(block: re.Match[str]) -> str:
-            lines = STARTER.findall(block[2]) or [BLANK]
-            return "\n".join((block[1] + line).rstrip() for line in lines)
-
-        return SOLUTION.sub(starter, self.cell)
+        return blanked(self.cell)
 
     @property
     def solution(self) -> str:
@@ -103,6 +99,14 @@ class Source:
             cell.id = f"{self.path.stem}-{role}"
             cell.metadata["minductor"] = {"exercise": self.id, "role": role, "level": self.level}
         return list(cells.values())
+
+
+def blanked(cell: str) -> str:
+    def starter(block: re.Match[str]) -> str:
+        lines = STARTER.findall(block[2]) or [BLANK]
+        return "\n".join((block[1] + line).rstrip() for line in lines)
+
+    return SOLUTION.sub(starter, cell)
 
 
 def chapter_of(notebook: Path) -> str:

@@ -18,6 +18,7 @@ import threading
 import time
 from typing import Any
 
+from . import checks
 from .parcel import Parcel
 from .verdict import Verdict
 
@@ -33,20 +34,25 @@ class Supervisor:
         self.worker: _Worker | None = None
         self.lock = threading.Lock()
 
-    def run(self, exercise: str, parcel: Parcel, seconds: float) -> Verdict:
+    def judge(self, exercise: str, parcel: Parcel, seconds: float | None = None) -> Verdict:
+        check = checks.find(exercise)
+        if missing := check.missing():
+            return Verdict("unavailable", f"This exercise needs {' and '.join(missing)}.")
+        if parcel.blanks:
+            return Verdict("blank", f"Replace {' and '.join(parcel.blanks)}, then run both cells.")
         with self.lock:
             if self.worker is None or self.worker.process.poll() is not None:
-                self.stop()
+                self.close()
                 self.worker = _Worker()
             reusable = False
             try:
-                verdict, reusable = self.worker.run(exercise, parcel, seconds)
+                verdict, reusable = self.worker.run(exercise, parcel, seconds or check.seconds)
             finally:  # which includes the learner interrupting the cell
                 if not reusable:
-                    self.stop()
+                    self.close()
             return verdict
 
-    def stop(self) -> None:
+    def close(self) -> None:
         if self.worker is not None:
             self.worker.kill()
             self.worker = None
@@ -72,7 +78,8 @@ class _Worker:
     def run(self, exercise: str, parcel: Parcel, seconds: float) -> tuple[Verdict, bool]:
         """The verdict, and whether this worker can be used again."""
         assert self.process.stdin is not None
-        request = (self.token, exercise, parcel, seconds, sys.path, os.getcwd())
+        self.token = secrets.token_hex(16)  # a new one, so that no late reply is mistaken
+        request = (self.token, exercise, parcel, seconds)
         with contextlib.suppress(OSError):
             self.process.stdin.write(pickle.dumps(request))
             self.process.stdin.flush()
@@ -97,10 +104,9 @@ class _Worker:
 
     def _read(self) -> None:
         assert self.process.stdout is not None
-        token = self.token.encode()
         with self.process.stdout as stream:
             while line := stream.readline(2**20):
-                if line.startswith(token):
+                if line.startswith(token := self.token.encode()):
                     reply = json.loads(line.removeprefix(token))
                     if reply.get("started"):
                         self.head = self.tail = b""

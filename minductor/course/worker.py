@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import importlib
 import itertools
 import json
 import os
@@ -11,6 +12,7 @@ import random
 import signal
 import sys
 import threading
+import time
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -26,6 +28,7 @@ from .parcel import Parcel, unpack
 from .tampering import Snapshot
 
 LONGEST_FEEDBACK = 6000
+CHECKER = ("minductor.course.", "torch.testing.")
 
 
 def main() -> None:
@@ -43,9 +46,13 @@ def main() -> None:
         outgoing.write(f"\n{token}{json.dumps(fields)}\n".encode())
         outgoing.flush()
 
+    last_check = time.time()
     while True:
-        token, exercise, parcel, seconds, sys.path[:], directory = requests.get()
-        os.chdir(directory)
+        token, exercise, parcel, seconds = requests.get()
+        os.chdir(parcel.directory)
+        sys.path += [entry for entry in parcel.path if entry not in sys.path]
+        _forget_edited_modules(since=last_check)
+        last_check = time.time()
         checks.find(exercise)
         random.seed(0)
         torch.manual_seed(0)
@@ -57,7 +64,10 @@ def main() -> None:
         status, feedback = _judge(exercise, parcel)
         faulthandler.cancel_dump_traceback_later()
         changed = before.changes()
-        reply(token, status=status, feedback=feedback[:LONGEST_FEEDBACK], reusable=not changed)
+        if patched := [name for name in changed if name.startswith(CHECKER)]:
+            status, feedback = "failed", f"The answer changed `{patched[0]}`, which checks it."
+        reusable = not changed and not _is_still_running(parcel)
+        reply(token, status=status, feedback=feedback[:LONGEST_FEEDBACK], reusable=reusable)
 
 
 def _listen(incoming: IO[bytes], requests: queue.SimpleQueue[Any]) -> None:
@@ -68,6 +78,23 @@ def _listen(incoming: IO[bytes], requests: queue.SimpleQueue[Any]) -> None:
         if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
             os.killpg(os.getpid(), signal.SIGKILL)
         os._exit(0)
+
+
+def _forget_edited_modules(since: float) -> None:
+    """A learner may keep helpers in a file of their own, and edit it between checks."""
+    importlib.invalidate_caches()
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        if name.partition(".")[0] in ("minductor", "__main__") or file.startswith(sys.prefix):
+            continue
+        if os.path.isfile(file) and os.path.getmtime(file) > since:
+            del sys.modules[name]
+
+
+def _is_still_running(parcel: Parcel) -> bool:
+    """Whether the answer has left a thread behind."""
+    stacks = map(traceback.walk_stack, sys._current_frames().values())
+    return any(f.f_code.co_filename in parcel.sources for stack in stacks for f, _ in stack)
 
 
 def _judge(exercise: str, parcel: Parcel) -> tuple[str, str]:

@@ -1,0 +1,51 @@
+"""The learner's notebooks in, the files of an nbgrader course out."""
+
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode
+
+from .files import CLONE, ROOT, course_files
+from .sources import chapter_of, sources_of
+
+HAS_SOLUTIONS = ROOT == CLONE and (CLONE / "exercises").is_dir()
+POINTS = {"warm-up": 1, "core": 2, "challenge": 3}
+
+CONFIG = """\
+from minductor.course.autograding import configure
+
+c = get_config()
+configure(c)
+c.CourseDirectory.course_id = "minductor"
+c.Execute.timeout = 600  # seconds for each cell of a submission
+# c.ExecuteAndCheck.check_timeout = 60  # seconds for each check, in place of the exercise's own
+"""
+
+
+def grading_files() -> dict[Path, bytes]:
+    files = {Path("nbgrader_config.py"): CONFIG.encode()}
+    for name, content in course_files().items():
+        if name.parent == Path("notebooks") and name.suffix == ".ipynb":
+            notebook = nbformat.reads(content.decode(), as_version=4)
+            _mark_for_grading(notebook, chapter_of(name))
+            files[Path("source", name.stem, name.name)] = nbformat.writes(notebook).encode()
+    return files
+
+
+def _mark_for_grading(notebook: NotebookNode, chapter: str) -> None:
+    solved = {source.id: source.cell for source in sources_of(chapter)} if HAS_SOLUTIONS else {}
+    for cell in notebook.cells:
+        tags = cell.metadata.get("minductor", {})
+        if tags.get("role") == "answer":
+            cell.source = solved.get(tags["exercise"], cell.source)
+            cell.metadata.nbgrader = grading_metadata(cell.id)
+        elif tags.get("role") == "check":
+            cell.metadata.nbgrader = grading_metadata(cell.id, POINTS[tags["level"]])
+
+
+def grading_metadata(name: str, points: float | None = None) -> NotebookNode:
+    """nbgrader's metadata for a check, which has points, or for an answer, which has none."""
+    is_check = points is not None
+    fields = {"grade": is_check, "locked": is_check, "solution": not is_check, "task": False}
+    extra = {"points": points} if is_check else {}
+    return NotebookNode(grade_id=name, schema_version=3, **fields, **extra)

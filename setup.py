@@ -1,0 +1,22 @@
+"""Puts the notebooks and examples in the wheel. All other settings are in pyproject.toml."""
+
+import shutil
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_py import build_py
+
+
+class BuildWithCourse(build_py):
+    def run(self) -> None:
+        super().run()
+        if self.editable_mode:
+            return
+        material = Path(self.build_lib, "minductor", "course", "material")
+        shutil.rmtree(material, ignore_errors=True)  # an earlier build's
+        litter = shutil.ignore_patterns(".*", "__pycache__")
+        for folder in ("notebooks", "examples"):
+            shutil.copytree(folder, material / folder, ignore=litter)
+
+
+setup(cmdclass={"build_py": BuildWithCourse})

@@ -1,0 +1,269 @@
+"""The machinery behind `check`: whatever an answer does, the notebook gets a useful verdict."""
+
+import functools
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import nbformat
+import psutil
+import pytest
+import torch
+from nbformat.v4 import new_markdown_cell, new_notebook
+from test_exercises import run_cell
+
+from minductor.course import checking, checks, exercises
+from minductor.course.authorship import attempt, forbid, forbid_operators, watched
+from minductor.course.checking import WrongAnswer, compare, exercise, samples
+from minductor.course.exercises import check
+from minductor.course.parcel import pack, unpack
+from minductor.course.sources import Source, sources_of, with_exercises
+from minductor.course.tampering import Snapshot
+from minductor.course.verdict import Verdict
+from minductor.ir.tensors import TensorBox
+from minductor.lowering.registry import LOWERINGS
+
+aten = torch.ops.aten
+EXERCISE = "tour/fewer_bytes"
+INTERPRETED = {"target": "interpreter"}
+
+
+def answer_that(*lines, then="raise ValueError('the end')"):
+    body = "".join(f"    {line}\n" for line in (*lines, then))
+    return run_cell(f"import os, sys, torch\ndef f(x, weight, bias):\n{body}")["f"]
+
+
+def worker():
+    return exercises._supervisor.worker
+
+
+def test_the_worker_stays_warm_through_ordinary_faults():
+    verdict = check(EXERCISE, answer_that("print('größe')", "os.write(2, b'low')", "[][0]"))
+    first = worker()
+    assert verdict.printed == "größe\nlow"
+    assert verdict.feedback.splitlines() == [
+        "The answer raised an exception.",
+        "line 5, in f:",
+        "    [][0]",
+        "IndexError: list index out of range",
+        "The input was (float32[1, 2], float32[2, 3], float32[3]).",
+    ]
+    faults = {"sys.exit(3)": "SystemExit", "input()": "EOFError", "f(x, x, x)": "RecursionError"}
+    for line, error in faults.items():
+        verdict = check(EXERCISE, answer_that(line))
+        assert error in verdict.feedback and not verdict.printed
+    verdict = check(EXERCISE, answer_that("print('first', 'x' * 10**7, 'y\\n' * 10**4, 'last')"))
+    assert verdict.printed.startswith("first") and verdict.printed.endswith("last")
+    assert len(verdict.printed) < 5000 and "the end" in verdict.feedback
+    assert "not callable" in check(EXERCISE, 3).feedback
+    assert worker() is first is not None
+
+
+def test_the_learners_own_module_is_found_and_followed(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for text in ("before", "and after"):
+        (tmp_path / "my_helpers.py").write_text(f"print({text!r})")
+        assert check(EXERCISE, answer_that("import my_helpers")).printed == text
+
+
+def test_a_crash_is_located():
+    answer = answer_that("print('so far')", "import ctypes", "ctypes.string_at(0)")
+    verdict = check(EXERCISE, answer)
+    assert "crashed" in verdict.feedback and "ctypes.string_at(0)" in verdict.feedback
+    assert verdict.printed == "so far" and worker() is None
+
+
+def test_an_endless_loop_is_stopped_even_in_c():
+    parcel = pack(answer_that("sum(range(10**15))"))
+    verdict = exercises._supervisor.judge(EXERCISE, parcel, seconds=1)
+    assert "endless loop" in verdict.feedback and "sum(range(10**15))" in verdict.feedback
+
+
+def test_a_monkeypatch_does_not_reach_the_next_check():
+    assert "the end" in check(EXERCISE, answer_that("torch.Tensor.mean = None")).feedback
+    assert "the end" in check(EXERCISE, answer_that("x.mean()")).feedback
+
+
+def test_interrupting_a_check_stops_its_worker(tmp_path):
+    interrupt = f"os.kill({os.getpid()}, {int(signal.SIGINT)})"
+    answer = answer_that(
+        f"open({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid()))",
+        interrupt,
+        "while True: pass",
+    )
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            check(EXERCISE, answer)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+@pytest.mark.slow
+def test_the_worker_dies_with_its_parent():
+    script = (
+        "import time; from minductor.course import exercises as e\n"
+        f"e.check({EXERCISE!r}, 3); print(e._supervisor.worker.process.pid, flush=True)\n"
+        "time.sleep(600)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
+        orphan = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+    _, alive = psutil.wait_procs([orphan], timeout=30)
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        lambda m: m.setattr(torch, "sin", torch.cos),
+        lambda m: m.setattr(torch.Tensor, "sin", None, raising=False),
+        lambda m: m.setattr(TensorBox, "load", None),
+        lambda m: m.delattr(checking, "require"),
+        lambda m: m.setitem(LOWERINGS, aten.sin.default, print),
+        lambda m: m.setenv("PATH", ""),
+    ],
+    ids=["torch", "tensor", "method", "deleted", "table", "environment"],
+)
+def test_a_change_to_the_process_is_noticed(patch):
+    before = Snapshot()
+    assert before.changes() == []
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        patch(monkeypatch)
+        changes = before.changes()
+    assert changes
+
+
+def test_a_change_to_dynamos_settings_is_noticed():
+    before = Snapshot()
+    with torch._dynamo.config.patch(disable=True):
+        assert before.changes() == ["Dynamo's settings"]
+
+
+def test_what_needs_no_worker(monkeypatch):
+    monkeypatch.setattr(exercises._supervisor, "worker", None)
+    assert check(EXERCISE, {"kernels": ...}).status == "blank"
+    assert "cannot be copied" in check(EXERCISE, threading.Lock()).feedback
+    with pytest.raises(ValueError, match="tour/fewer_bytes"):
+        check("tour/misspelt", 3)
+    monkeypatch.setattr(checks.tour, "fewer_bytes", exercise(needs=["c++"])(print))
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("CXX", raising=False)
+    verdict = check(EXERCISE, 3)
+    assert verdict.status == "unavailable" and "C++ compiler" in verdict.feedback
+    monkeypatch.setenv("NBGRADER_EXECUTION", "validate")
+    with pytest.raises(AssertionError, match="Cannot be checked here"):
+        check(EXERCISE, 3)
+    assert worker() is None
+
+
+def test_an_answer_travels_with_the_variables_that_it_uses():
+    cell = """
+import dataclasses, torch
+from minductor.lowering.registry import LOWERINGS
+aten, scale = torch.ops.aten, torch.tensor(3.0)
+@dataclasses.dataclass
+class Scaler:
+    op: object = aten.mul.Tensor
+    def __call__(self, x):
+        return aten.neg(self.op(x, scale)), LOWERINGS
+"""
+    result, table = unpack(pack(run_cell(cell)["Scaler"]()))(torch.tensor(2.0))
+    assert result == -6 and table is LOWERINGS
+
+
+def test_a_verdict_escapes_its_text():
+    page = Verdict("failed", "`<b>`\n<script>", "<img>")._repr_html_()
+    assert "<code>&lt;b&gt;</code>" in page and "<script" not in page and "<img" not in page
+
+
+def lower_relu(code):
+    imports = "import torch\nfrom minductor.lowering.registry import LOWERINGS, aten\n"
+    parcel = pack(run_cell(imports + code)["f"])
+    answer = unpack(parcel)
+    with attempt(answer, parcel):
+        forbid(LOWERINGS[aten.relu.default])
+        compare(torch.relu, [samples((2,))], options=INTERPRETED)  # which the check may still use
+        options = {**INTERPRETED, "lowerings": {aten.relu.default: watched(answer)}}
+        compare(torch.relu, [samples((9,))], options=options)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "f = LOWERINGS[aten.relu.default]",
+        "theirs = LOWERINGS[aten.relu.default]\nf = lambda x: theirs(x)",
+        "def f(x):\n    try: LOWERINGS[aten.relu.default](x)\n    except Exception: pass\n"
+        "    return LOWERINGS[aten.maximum.default](x, 0)",
+    ],
+    ids=["itself", "renamed", "caught"],
+)
+def test_borrowing_is_caught(code):
+    with pytest.raises(WrongAnswer, match="uses the existing"):
+        lower_relu(code)
+
+
+def test_a_neighbour_of_what_is_forbidden_is_allowed_and_all_is_put_back():
+    theirs = LOWERINGS[aten.relu.default]
+    function = theirs.func if isinstance(theirs, functools.partial) else theirs
+    code = function.__code__
+    lower_relu("f = lambda x: LOWERINGS[aten.maximum.default](x, 0)")
+    assert function.__code__ is code
+
+
+def test_borrowing_an_operator_is_caught():
+    forbid_operators(lambda x: x.exp() / x.exp().sum(), samples((3,)), [aten._softmax])
+    with pytest.raises(WrongAnswer, match="_softmax"):
+        forbid_operators(lambda x: x.softmax(0), samples((3,)), [aten._softmax])
+
+
+def test_an_answer_that_is_never_called_fails():
+    with pytest.raises(WrongAnswer, match="never called print"), attempt(print, pack(print)):
+        watched(print)
+
+
+@pytest.mark.parametrize(
+    ("function", "feedback"),
+    [
+        (lambda x: x * 2, r"result is wrong on \(float32\[2\]\)(?s:.*)expected(?s:.*)actual"),
+        (lambda x: (x * 3).double(), "dtype"),
+        (lambda x: x.detach() * 2 + x, "gradient is wrong"),
+        (lambda x: None, "returned None"),
+    ],
+    ids=["smallest", "dtype", "gradient", "nothing"],
+)
+def test_compare_says_what_differs(function, feedback):
+    cases = [samples((n,), requires_grad=True) for n in (50, 2)]
+    with pytest.raises(WrongAnswer, match=feedback):
+        compare(function, cases, reference=lambda x: x * 3, options=INTERPRETED, backward=True)
+
+
+def test_compare_notices_a_changed_input():
+    with pytest.raises(WrongAnswer, match="input, after the call"):
+        compare(
+            lambda x: x.mul_(3), [samples((2,))], reference=lambda x: x * 3, options=INTERPRETED
+        )
+
+
+def test_exercises_are_placed_once_and_stale_cells_are_replaced():
+    sources = sources_of("tour")
+    texts = [f"EXERCISE {sources[1].id}", "Last words.\n\n## In real Inductor\n\nMore."]
+    notebook = with_exercises(new_notebook(cells=list(map(new_markdown_cell, texts))), sources)
+    nbformat.validate(notebook)
+    assert notebook.cells[:4] == sources[1].cells() and notebook.cells[6:10] == sources[0].cells()
+    others = [cell.source for cell in notebook.cells if not cell.metadata]
+    assert others == ["Last words.", "## Exercises", "## In real Inductor\n\nMore."]
+    stale = with_exercises(notebook, sources)
+    stale.cells[1].source = "edited"
+    assert stale != notebook and with_exercises(stale, sources) == notebook
+
+
+@pytest.mark.parametrize("damage", ["# END OF CELL", "# END SOLUTION", "LEVEL", "core"])
+def test_a_damaged_source_is_refused(damage, tmp_path):
+    path = tmp_path / "damaged.py"
+    path.write_text(sources_of("tour")[1].path.read_text().replace(damage, "other"))
+    with pytest.raises(ValueError, match="damaged"):
+        Source.read(path)
