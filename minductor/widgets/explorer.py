@@ -6,12 +6,18 @@ from typing import Any
 
 from IPython import get_ipython
 
+from ..debug.evaluation import Snapshot, evaluate
 from ..debug.lineage import Lineage
 from ..debug.rerun import calls_with_effects, obstacle
 from ..debug.trace import Trace
 from ..records import GraphTrace
 from . import page
-from .stages import STAGES, Listings
+from .fusion import fusion_data, task_data
+from .indices import index_data
+from .live import LiveExplorer
+from .memory import memory_data
+from .stages import STAGES, Listings, LoopListings
+from .values import caveat, embedded_values, requested_values
 
 FORMAT = 1  # of the data; a saved page carries the scripts that read it
 
@@ -37,12 +43,13 @@ class Explorer:
         _check("stage", right, stages)
         self._trace, self._graphs, self._has_values = trace, graphs, values
         self._start = {"view": view, "graph": graph % len(graphs), "left": left, "right": right}
+        self._snapshots: dict[int, dict[str, Snapshot]] = {}
         if view == "profile" and trace._measured is None and all(map(_is_harmless, graphs)):
             trace.profile()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML file that opens on this view."""
-        page.write_atomically(path, page.document(self._data()))
+        page.write_atomically(path, page.document(page.to_json(self._data())))
 
     def __repr__(self) -> str:
         return repr(self._trace)
@@ -51,18 +58,54 @@ class Explorer:
         shell, bundle = get_ipython(), {"text/plain": repr(self)}
         if shell is not None and not hasattr(shell, "kernel"):  # a terminal shows only text
             return bundle
-        data = self._data()
+        data = page.to_json(self._data())
+        if shell is not None:
+            # Jupyter shows the widget. A book, or a viewer with no kernel, shows the HTML.
+            bundle |= LiveExplorer(data, self._answer)._repr_mimebundle_()[0] | bundle  # type: ignore[index]
         return {**bundle, "text/html": page.fragment(data)}
 
     def _data(self) -> dict[str, Any]:
-        return {"format": FORMAT, "start": self._start, **self._views}
+        return {"format": FORMAT, "start": self._start, "profile": self._profile(), **self._views}
+
+    def _profile(self) -> list[dict[str, Any]] | None:
+        if (measured := self._trace._measured) is None:
+            return None
+        return [{"graph": r.graph, "step": r.step, "seconds": r.seconds} for r in measured]
 
     @functools.cached_property
     def _views(self) -> dict[str, Any]:
         lineage = Lineage(self._graphs)
         listings = Listings(self._graphs, lineage)
-        graphs = [{"kind": graph.kind, **listings.of(graph)} for graph in self._graphs]
+        graphs = [self._graph(graph, listings) for graph in self._graphs]
         return {"graphs": graphs, "listings": listings.all, "parents": lineage.parents}
+
+    def _graph(self, graph: GraphTrace, listings: Listings) -> dict[str, Any]:
+        data = {"kind": graph.kind, **listings.of(graph)}
+        if "code" not in graph.stages:  # its compilation failed
+            return data
+        loops = LoopListings(graph, listings.lineage)
+        left_out = {"missing": "they were left out of this page", "canAsk": True}
+        values = embedded_values(graph) if self._has_values else left_out
+        return data | {
+            "tasks": task_data(graph, loops),
+            "effects": calls_with_effects(graph),
+            "obstacle": obstacle(graph),
+            "fusion": fusion_data(graph, loops),
+            "index": index_data(graph, loops),
+            "values": values | {"caveat": caveat(graph)},
+            "memory": memory_data(graph),
+        }
+
+    def _answer(self, request: dict[str, Any]) -> Any:
+        """Do what a button of the live widget asks for."""
+        if request["for"] == "profile":
+            self._trace.profile()
+            return self._profile()
+        number = request["graph"]
+        if number not in self._snapshots:
+            self._snapshots = {number: evaluate(self._graphs[number])}  # one graph's are enough
+        snapshot = self._snapshots[number][request["nest"]]
+        return requested_values(snapshot, request["points"], request["cells"])
 
 
 def _check(what: str, name: str, names: list[str]) -> None:

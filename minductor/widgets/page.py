@@ -1,4 +1,4 @@
-"""The explorer's data in; self-contained HTML out."""
+"""The explorer's data, as JSON, in; self-contained HTML out."""
 
 import functools
 import json
@@ -37,12 +37,12 @@ def to_json(data: Any) -> str:
     return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
-def fragment(data: dict[str, Any]) -> str:
+def fragment(data: str) -> str:
     """An explorer that can sit in any page, beside any number of others."""
-    return _fill("fragment.html", data=to_json(data), script=script())
+    return _fill("fragment.html", data=data, script=script())
 
 
-def document(data: dict[str, Any]) -> str:
+def document(data: str) -> str:
     return _fill("document.html", fragment=fragment(data))
 
 

@@ -1,5 +1,7 @@
 // Making elements. Text only ever goes in as text nodes, so nothing in a trace can become markup.
 
+const SCROLL_MARGIN = 28; // pixels; enough to clear a heading that sticks to the top
+
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
@@ -55,15 +57,22 @@ export function listKeys(move) {
   return Object.fromEntries(Object.entries(distances).map(([key, by]) => [key, () => move(by)]));
 }
 
-/** Scroll `box` until `element` is in sight. Unlike scrollIntoView, this never moves the page. */
-export function reveal(box, element) {
+/**
+ * Scroll `box` until `elements` are in sight; or, if they do not all fit, the first of them.
+ * Unlike scrollIntoView, this never moves the page.
+ */
+export function reveal(box, ...elements) {
   const outer = box.getBoundingClientRect();
-  const inner = element.getBoundingClientRect();
-  if (inner.top < outer.top + 24 || inner.bottom > outer.bottom - 8) {
-    box.scrollTop += inner.top - outer.top - Math.max(0, outer.height - inner.height) / 3;
+  const all = elements.map((element) => element.getBoundingClientRect());
+  const [first] = all;
+  const room = box.clientHeight - 2 * SCROLL_MARGIN;
+  let [top, bottom] = [Math.min(...all.map((one) => one.top)), Math.max(...all.map((one) => one.bottom))];
+  if (bottom - top > room) [top, bottom] = [first.top, first.top + Math.max(room * 0.8, 0)];
+  if (top < outer.top + SCROLL_MARGIN || bottom > outer.bottom) {
+    box.scrollTop += (top + bottom - box.clientHeight) / 2 - outer.top;
   }
-  if (inner.width < outer.width && (inner.left < outer.left || inner.right > outer.right)) {
-    box.scrollLeft += inner.left - outer.left - (outer.width - inner.width) / 2;
+  if (first.width < outer.width && (first.left < outer.left || first.right > outer.right)) {
+    box.scrollLeft += first.left - outer.left - (outer.width - first.width) / 2;
   }
 }
 

@@ -4,16 +4,20 @@
 // defines STYLE, the text of explorer.css.
 
 import { button, fill, html, menu, notice, onKeys } from "./dom.js";
+import { FusionView } from "./fusion.js";
+import { IndexView } from "./index.js";
 import { Lineage, hitsIn } from "./lineage.js";
+import { MemoryView } from "./memory.js";
+import { ProfileView } from "./profile.js";
 import { StagesView } from "./stages.js";
 import { followTheme } from "./theme.js";
 
 const VIEWS = {
   stages: ["Stages", StagesView],
-  fusion: ["Fusion", StagesView],
-  index: ["Index", StagesView],
-  memory: ["Memory", StagesView],
-  profile: ["Profile", StagesView],
+  fusion: ["Fusion", FusionView],
+  index: ["Index", IndexView],
+  memory: ["Memory", MemoryView],
+  profile: ["Profile", ProfileView],
 };
 const MAX_GRAPH_BUTTONS = 4;
 
@@ -115,4 +119,27 @@ export function mountWaiting() {
   for (const script of document.querySelectorAll(".minductor-explorer > script")) {
     if (!script.parentNode.shadowRoot) mount(script.parentNode, JSON.parse(script.textContent));
   }
+}
+
+/** What anywidget calls. Requests and their answers travel as the widget's own messages. */
+export function renderWidget({ model, el }) {
+  const waiting = new Map();
+  const receive = ({ id, answer, error }) => {
+    if (error === undefined) waiting.get(id)?.resolve(answer);
+    else waiting.get(id)?.reject(new Error(error));
+    waiting.delete(id);
+  };
+  const ask = (request) =>
+    new Promise((resolve, reject) => {
+      const id = Math.random(); // every view of this widget hears every answer
+      waiting.set(id, { resolve, reject });
+      model.send({ id, request });
+    });
+  model.on("msg:custom", receive);
+  const host = el.appendChild(html("div", { class: "minductor-explorer" }));
+  const unmount = mount(host, JSON.parse(model.get("data")), ask);
+  return () => {
+    model.off("msg:custom", receive);
+    unmount();
+  };
 }

@@ -71,8 +71,10 @@ export class Listing {
   }
 
   revealSelection() {
-    const row = this.rows[this.chosen ?? this.hits[0]];
-    if (row) reveal(this.element, row);
+    const rows = this.chosen === null ? this.hits.map((position) => this.rows[position]) : [this.rows[this.chosen]];
+    // A line that has just been clicked must stay under the pointer.
+    const isClicked = this.chosen !== null && rows[0].matches(":hover");
+    if (rows.length && !isClicked) reveal(this.element, rows[0], rows.at(-1));
   }
 
   revealNextRun() {

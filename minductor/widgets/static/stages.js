@@ -144,7 +144,7 @@ export class StagesView {
     const tasks = (app.graph.tasks ?? []).filter((task) => task.nodes.some((node) => related.has(node)));
     const names = [...new Set(tasks.map((task) => task.name))];
     if (!names.length) return "No kernel or ATen call of this graph computes this.";
-    const shown = names.slice(0, 3).map((name) => [" ", html("code", {}, name)]);
+    const shown = names.slice(0, 3).map((name, k) => [k ? ", " : " ", html("code", {}, name)]);
     return ["Runs in", shown, names.length > 3 && ` and ${names.length - 3} more`];
   }
 

@@ -1,0 +1,141 @@
+// The profile view: the time, bytes and bandwidth of each kernel and ATen call.
+
+import { button, clamp, fill, html, listKeys, notice, onKeys, reveal, stat } from "./dom.js";
+import { bytesText, timeText } from "./format.js";
+
+const bandwidthOf = (row) => row.bytes / row.seconds;
+const COLUMNS = [
+  { title: "Kernel or call", key: (row) => -row.step },
+  { title: "Time", key: (row) => row.seconds, text: timeText },
+  { title: "Bytes", key: (row) => row.bytes, text: bytesText },
+  { title: "Bandwidth", key: bandwidthOf, text: (speed) => `${bytesText(speed)}/s` },
+];
+const LAUNCH_BOUND = 20e-6; // seconds; below this, calling a kernel costs more than running it
+
+const totalOf = (rows, field) => rows.reduce((sum, row) => sum + row[field], 0);
+
+export class ProfileView {
+  constructor(app) {
+    this.app = app;
+    this.graph = app.graph;
+    this.number = app.state.graph;
+    this.place = app.place("profile", { column: 0, step: null });
+    this.element = html("div");
+    this.draw();
+  }
+
+  draw() {
+    const { tasks } = this.graph;
+    if (!tasks.length) return fill(this.element, notice("This graph has nothing to run."));
+    const measured = (this.app.data.profile ?? []).filter((row) => row.graph === this.number);
+    const times = new Map(measured.map((row) => [row.step, row.seconds]));
+    this.rows = tasks.map((task, step) => ({ ...task, step, seconds: times.get(step) ?? NaN }));
+    this.timed = this.rows.filter((row) => times.has(row.step));
+    this.status = html("div", { class: "status", role: "status" });
+    this.body = html("tbody");
+    this.headings = COLUMNS.map(({ title }, column) => html("th", {}, button(title, () => this.sort(column), { title: "Sort" })));
+    const table = html("table", {}, html("thead", {}, html("tr", {}, this.headings)), this.body);
+    this.box = html("div", { class: "timings scroll", tabindex: 0, role: "group", "aria-label": "Profile" }, table);
+    onKeys(this.box, listKeys((by) => this.move(by)));
+    fill(this.element, this.toolbar(), this.box, this.status);
+    this.sort(this.place.column);
+  }
+
+  toolbar() {
+    const seconds = totalOf(this.timed, "seconds");
+    const inKernels = totalOf(this.timed.filter((row) => row.isKernel), "seconds");
+    const share = (time) => `${Math.round((100 * time) / seconds)}%`;
+    const canMeasure = this.app.ask && !this.graph.obstacle;
+    const label = this.timed.length ? "Measure again" : "Measure";
+    this.measureButton = button(label, () => this.measure(), { class: "primary push" });
+    return html(
+      "div",
+      { class: "toolbar" },
+      this.timed.length > 0 && [
+        stat("time", timeText(seconds), "in all"),
+        stat("kernels", share(inKernels), [html("i", { class: "swatch kernel" }), "in kernels"]),
+        stat("calls", share(seconds - inKernels), [html("i", { class: "swatch call" }), "in ATen"]),
+      ],
+      stat("bytes", bytesText(totalOf(this.rows, "bytes")), "moved"),
+      canMeasure && this.measureButton,
+    );
+  }
+
+  async measure() {
+    if (this.isMeasuring) return;
+    this.isMeasuring = true;
+    fill(this.status, "Measuring. If a cell is running, this waits for it.");
+    try {
+      this.app.data.profile = await this.app.ask({ for: "profile" });
+      const hadFocus = this.measureButton.matches(":focus");
+      this.draw();
+      if (hadFocus) this.measureButton.focus({ preventScroll: true });
+    } catch (error) {
+      fill(this.status, html("b", {}, "It could not be measured: "), error.message);
+    }
+    this.isMeasuring = false;
+  }
+
+  sort(column) {
+    this.place.column = column;
+    const { key } = COLUMNS[column];
+    this.rows.sort((a, b) => key(b) - key(a) || a.step - b.step);
+    this.headings.forEach((heading, k) => heading.setAttribute("aria-sort", k === column ? "descending" : "none"));
+    const largest = COLUMNS.map((one) => Math.max(...this.rows.map((row) => one.key(row) || 0)));
+    const cell = (row, k) => {
+      const amount = COLUMNS[k].key(row);
+      if (Number.isNaN(amount)) return html("td", { class: "faint" }, "not measured");
+      const bar = html("i", { class: row.isKernel ? "kernel" : "call", style: `width: ${(100 * amount) / (largest[k] || 1)}%` });
+      return html("td", {}, html("span", { class: "meter" }, html("span", {}, bar), COLUMNS[k].text(amount)));
+    };
+    const line = (row) =>
+      html(
+        "tr",
+        { "data-step": row.step, onclick: () => this.choose(row.step) },
+        html("td", { title: row.name }, html("code", {}, row.name)),
+        [1, 2, 3].map((k) => cell(row, k)),
+      );
+    fill(this.body, this.rows.map(line));
+    this.choose(this.place.step);
+  }
+
+  move(by) {
+    const next = clamp(this.rows.findIndex((row) => row.step === this.place.step) + by, 0, this.rows.length - 1);
+    this.choose(this.rows[next].step);
+    reveal(this.box, this.body.children[next]);
+  }
+
+  choose(step) {
+    this.place.step = step;
+    this.rows.forEach((row, k) => this.body.children[k].classList.toggle("lit", row.step === step));
+    const row = this.rows.find((one) => one.step === step);
+    fill(this.status, row ? this.about(row) : this.method());
+  }
+
+  about(row) {
+    const share = (100 * row.seconds) / totalOf(this.timed, "seconds");
+    return [
+      html("code", {}, row.name),
+      row.isKernel ? " is a generated kernel. " : ` is left to ATen, because ${row.reason}. `,
+      share >= 0 && `It takes ${share.toFixed(1)}% of the time. `,
+      this.app.showButton(row.nodes),
+    ];
+  }
+
+  method() {
+    const { obstacle } = this.graph;
+    const effects = [...new Set(this.app.data.graphs.flatMap((graph) => graph.effects ?? []))];
+    const warning = effects.length > 0 && ` Measuring calls ${effects.join(", ")} again.`;
+    if (!this.timed.length) {
+      if (obstacle) return `This graph cannot be measured: ${obstacle}.`;
+      const call = html("code", {}, "trace.profile()");
+      return ["Nothing has been measured. ", this.app.ask ? "Press Measure." : ["Call ", call, " before showing or saving."], warning];
+    }
+    const isTiny = this.timed.every((row) => row.seconds < LAUNCH_BOUND);
+    return [
+      "Each time is the best of several runs. Bytes are the sizes of the buffers read and written.",
+      isTiny && " Tensors this small measure the cost of a call, not of memory.",
+      this.app.ask && warning,
+    ];
+  }
+}
