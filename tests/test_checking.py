@@ -169,7 +169,8 @@ aten, scale = torch.ops.aten, torch.tensor(3.0)
 class Scaler:
     op: object = aten.mul.Tensor
     def __call__(self, x):
-        return aten.neg(self.op(x, scale)), LOWERINGS
+        assert not torch._dynamo.config.disable and torch.backends.mkldnn
+        return torch.ops.aten.neg(self.op(x, scale)), LOWERINGS
 """
     result, table = unpack(pack(run_cell(cell)["Scaler"]()))(torch.tensor(2.0))
     assert result == -6 and table is LOWERINGS

@@ -88,6 +88,9 @@ class _Packer(cloudpickle.Pickler):
         super().__init__(file)
         self.codes: list[types.CodeType] = []
         self.addresses = {id(value): address for value, address in _compilers_objects()}
+        for name, module in list(sys.modules.items()):
+            if type(module) not in (types.ModuleType, types.NoneType):  # such as `torch.ops`
+                self.addresses[id(module)] = (f"{name}:",)
 
     def persistent_id(self, value: Any) -> tuple[Any, ...] | bytes | None:
         kind = type(value)
