@@ -14,6 +14,7 @@ from typing import Any
 from .compile_fx import backend
 from .debug.divergence import find_divergence
 from .debug.graphs import get_graphs
+from .debug.inductor import compare_with_inductor
 from .debug.trace import Trace, explain, record
 from .errors import CompileError, OptionError
 from .options import Options
@@ -26,6 +27,7 @@ __all__ = [
     "Options",
     "Trace",
     "backend",
+    "compare_with_inductor",
     "explain",
     "extend",
     "find_divergence",
