@@ -1,5 +1,8 @@
 import os
 
+# Tests share the cores, and a thread that spins while it waits would take them from another.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings

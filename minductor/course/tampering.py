@@ -16,7 +16,7 @@ LIBRARIES = "builtins math numpy operator sympy torch torch.nn.functional torch.
 class Snapshot:
     def __init__(self) -> None:
         self.settings = _settings()
-        self.namespaces = [(name, live, dict(live)) for name, live in _namespaces()]
+        self.namespaces = [(name, live, _own(live)) for name, live in _namespaces()]
         self.tables = [
             (f"{name}.{key}", table, _contents(table))
             for name, _, namespace in self.namespaces
@@ -31,6 +31,11 @@ class Snapshot:
         for name, live, before in self.namespaces:  # new names are let be: imports add them
             changed += [f"{name}.{k}" for k, v in before.items() if live.get(k, self) is not v]
         return changed + [name for name, table, old in self.tables if _contents(table) != old]
+
+
+def _own(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the numbered globals that Dynamo adds beside a function, and later takes away."""
+    return {k: v for k, v in namespace.items() if not (k.startswith("__") and k[-2:] != "__")}
 
 
 def _contents(table: Any) -> list[int]:
