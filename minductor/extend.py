@@ -9,6 +9,7 @@ from .codegen.targets import get_target, register_target
 from .frontend.opaque import make_fallback
 from .frontend.patterns import PatternRewrite
 from .ir import ops
+from .ir.bounds import known_equal, known_le
 from .ir.layout import Buffer
 from .ir.symbols import FloorDiv, Max, Min, ModularIndexing, index_text
 from .ir.tensors import Pointwise, Reduction, TensorBox, View
@@ -42,6 +43,8 @@ __all__ = [  # noqa: RUF022 (they are in the order of the pipeline)
     "Min",
     "ModularIndexing",
     "index_text",
+    "known_equal",
+    "known_le",
     # Fusion
     "FusionPolicy",
     "LoopNest",

@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+import torch
+
 from .errors import OptionError
 
+OPERATOR = torch._ops.OpOverload | torch._ops.OpOverloadPacket | torch.library.CustomOpDef
 TARGET_NAMES = ("auto", "numba", "triton", "interpreter")
 
 OPERATOR_SETS = ("minductor", "aten", "core_aten", "prims")
@@ -63,10 +66,13 @@ class Options:
         for name, allows_none in (("decompositions", True), ("lowerings", False)):
             table = getattr(self, name)
             if not isinstance(table, Mapping) or not all(
-                callable(key) and (callable(value) or (allows_none and value is None))
+                isinstance(key, OPERATOR) and (callable(value) or (allows_none and value is None))
                 for key, value in table.items()
             ):
-                raise OptionError(f"{name} must map operators to functions, not {table!r}")
+                raise OptionError(
+                    f"{name} must map operators to functions, as in {{torch.ops.aten.sin: f}}, "
+                    f"not {table!r}"
+                )
         for name in ("pre_grad_passes", "post_grad_passes"):
             passes = getattr(self, name)
             if not isinstance(passes, Sequence) or not all(map(callable, passes)):

@@ -283,6 +283,39 @@ def test_lowerings_need_only_the_public_names(target):
         minductor.explain(function, x, torch.tensor([6]), options=options)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("divide", [operator.mod, operator.floordiv, operator.truediv])
+def test_pythons_division_of_an_index_is_an_error(divide, dynamic):
+    lowering = lambda x, dims: View.create(x, x.size, lambda i: [divide(i[0] + 2, x.size[0])])
+    with pytest.raises(minductor.CompileError, match=r"lowering failed: .*use FloorDiv"):
+        minductor.explain(
+            torch.flip,
+            torch.ones(6),
+            [0],
+            dynamic=dynamic,
+            options={"lowerings": {aten.flip: lowering}},
+        )
+
+
+def test_a_check_needs_a_known_fault():
+    lowering = lambda x: elementwise(lambda v: ops.check(v, v > 0, 0), x)
+    with pytest.raises(minductor.CompileError, match="BAD_INDEX or ZERO_DIVISION"):
+        minductor.explain(torch.sin, torch.ones(2), options={"lowerings": {aten.sin: lowering}})
+
+
+def test_an_extension_that_could_never_be_used_is_pointed_out():
+    with pytest.raises(minductor.OptionError, match=r"torch.ops.aten.sin"):
+        minductor.Options(lowerings={torch.sin: len})
+    with pytest.warns(UserWarning, match="takes aten.softmax apart"):
+        check(lambda x: x.softmax(0), torch.ones(9), decompositions={aten.softmax: len})
+    trace = check(torch.sin, torch.ones(9), post_grad_passes=[log1p])
+    assert reasons(trace, "rewrite") == ["the pass <lambda> -> <lambda> made no change"]
+
+
+def test_a_custom_operator_is_a_key_as_it_stands():
+    check(row_energy, torch.randn(4, 9), lowerings={row_energy: lower_row_energy})
+
+
 class Counting(Target):
     """Hands each kernel to the interpreter, and counts the launches."""
 

@@ -11,7 +11,7 @@ from torch import fx
 
 from ..compile_fx import backend
 from ..errors import CompileError
-from ..frontend.capture import _same_context
+from ..frontend.capture import same_context
 from ..frontend.graphs import FxGraph, operator_name
 from ..options import Options, parse_options
 from ..records import GraphKind, GraphTrace
@@ -44,7 +44,7 @@ def compare_with_inductor(
         # We go first, since Inductor may add guards, which would narrow our symbolic sizes.
         with record() as ours:
             compiled = backend(module, inputs, options=options)
-        with _same_context():
+        with same_context():
             captures.append((ours, probe(copy, inputs, backward)))
         return compiled
 

@@ -100,7 +100,7 @@ def trace_undecomposed(module: fx.GraphModule, inputs: Sequence[Any]) -> FxGraph
         graphs.append(_named(aten_module, names))
         raise _Traced
 
-    with contextlib.suppress(_Traced), _same_context():
+    with contextlib.suppress(_Traced), same_context():
         backend = aot_autograd(
             fw_compiler=keep, partition_fn=keep, keep_inference_input_mutations=True
         )
@@ -109,7 +109,7 @@ def trace_undecomposed(module: fx.GraphModule, inputs: Sequence[Any]) -> FxGraph
 
 
 @contextlib.contextmanager
-def _same_context() -> Any:
+def same_context() -> Any:
     """Undo what a trace leaves in Dynamo's context, so that the real one starts afresh."""
     context = torch._guards.TracingContext.get()
     attributes, guards = dict(vars(context)), list(context.guards_context.aotautograd_guards)

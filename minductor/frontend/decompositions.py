@@ -6,6 +6,7 @@ neighbours. Most come from PyTorch. Inductor's table is in `decomposition.py`.
 
 import functools
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -53,7 +54,7 @@ def overloads(*operators: Any) -> Iterator[Any]:
             every = (getattr(operator, name) for name in operator.overloads())
             yield from (op for op in every if not any(a.is_out for a in op._schema.arguments))
         else:
-            yield operator
+            yield getattr(operator, "_opoverload", operator)  # which a `custom_op` function has
 
 
 def decomposition_table(options: Options) -> Table:
@@ -63,11 +64,22 @@ def decomposition_table(options: Options) -> Table:
             table.pop(overload, None)
             if function is not None:
                 table[overload] = function
+    for operator in (*options.decompositions, *options.lowerings):
+        if all(map(_is_composite, overloads(operator))):
+            message = f"PyTorch takes {operator} apart before any graph is made, so an extension "
+            warnings.warn(message + "for it is never used. See the 'aten' stage", stacklevel=1)
     # A user's lowering would never be reached if its operator were decomposed first.
     whole = set(overloads(*options.lowerings)) - set(overloads(*options.decompositions))
     if options.fallback_random:
         whole |= {aten.native_dropout.default}
     return {operator: function for operator, function in table.items() if operator not in whole}
+
+
+def _is_composite(operator: Any) -> bool:
+    """Whether it is only ever other operators, with no kernel of its own."""
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    is_known = torch._C._dispatch_has_kernel(operator.name())  # TorchScript adds some of its own
+    return not is_known or (has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU"))
 
 
 @functools.cache

@@ -49,9 +49,11 @@ def _is_traceable(target: Any) -> bool:
 
 def run_post_grad_passes(stage: FxGraph, options: Options, decisions: list[Decision]) -> None:
     for user_pass in options.post_grad_passes:
-        name = operator_name(user_pass)
+        name, before = operator_name(user_pass), repr(stage)
         with blame(f"the pass {name}"):
             changed = _apply(user_pass, stage.graph)
+        if not changed and repr(stage) == before:
+            decisions.append(Decision("rewrite", ("nothing",), f"the pass {name} made no change"))
         for node in list(stage.graph.nodes):
             if node in changed:
                 decisions.append(Decision("rewrite", (node.name,), f"the pass {name} made it"))
@@ -68,7 +70,12 @@ def _apply(user_pass: Callable[..., Any], graph: fx.Graph) -> dict[fx.Node, dict
         return tree_leaves((node.args, node.kwargs))
 
     before = {node: (node.target, operands(node), dict(node.meta)) for node in graph.nodes}
-    result = user_pass(graph)
+    try:
+        result = user_pass(graph)
+    except AttributeError as error:
+        if error.name != "__name__":
+            raise
+        raise TypeError(f"FX cannot name {error.obj!r}; wrap it in make_fallback") from error
     if isinstance(result, fx.Graph | fx.GraphModule) and getattr(result, "graph", result) != graph:
         raise TypeError("a pass must edit the graph that it is given, not return another")
     graph.lint()

@@ -13,6 +13,7 @@ import sympy
 import torch
 from sympy import Expr
 
+from ..runtime.faults import FAULT_NAMES
 from .bounds import known_le
 from .dtypes import BOOL, FLOATS, HALVES, INTEGERS, SUPPORTED, convert_number
 from .layout import Buffer
@@ -159,6 +160,8 @@ def combine(reduction: ReductionType, a: Value, b: Value) -> Value:
 
 def check(value: Value, ok: Value, fault: int) -> Value:
     """`value`; but if it is used and `ok` is false, the kernel raises once it has finished."""
+    if fault not in FAULT_NAMES or ok.dtype != torch.bool:
+        raise TypeError("ops.check takes a value, a bool value, and BAD_INDEX or ZERO_DIVISION")
     return make("check", value.dtype, value, ok, detail=fault)
 
 

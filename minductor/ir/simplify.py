@@ -21,6 +21,7 @@ from .symbols import (
     Min,
     ModularIndexing,
     cached,
+    check_spellable,
     expand,
     hint,
     linear_terms,
@@ -39,6 +40,7 @@ def simplify(expr: Expr) -> Expr:
 
 @cached
 def _simplify(expr: Expr) -> Expr:
+    check_spellable(expr)
     if expr.is_Atom:
         return expr
     args = [_simplify(arg) for arg in expr.args]

@@ -96,6 +96,17 @@ class Max(IntegerFunction):
     compute = staticmethod(max)
 
 
+def check_spellable(expr: Expr) -> None:
+    """Python's `/`, `//` and `%` make kinds of sympy expression that kernels do not have."""
+    is_power = expr.is_Pow and expr.exp.is_Integer and expr.exp > 0
+    is_plain = expr.is_Integer or expr.is_Symbol or expr.is_Add or expr.is_Mul or is_power
+    if not (is_plain or isinstance(expr, IntegerFunction)):
+        raise TypeError(
+            f"an index cannot hold {expr}. In place of Python's / or // use FloorDiv(x, d), and in "
+            "place of % use ModularIndexing(x, 1, m)"
+        )
+
+
 def ceil_div(x: Expr, divisor: Expr | int) -> Expr:
     return FloorDiv(x + divisor - 1, divisor)
 
@@ -163,6 +174,7 @@ def index_text(
 
     @functools.cache
     def text(e: Expr) -> str:
+        check_spellable(e)
         if isinstance(e, Var):
             return name(e)
         if e.is_Integer:
