@@ -75,7 +75,6 @@ def evaluate(graph: GraphTrace) -> dict[str, Snapshot]:
     if reason := obstacle(graph):
         raise ValueError(reason)
     kept = {buffer for nest in nests for buffer in (*nest.reads, *nest.writes)}
-    kept -= set(buffers_in(graph.stages["ir"].inputs))
     too_long = any(value_count(nest) > MAX_NEST_VALUES for nest in nests)
     if too_long or sum(buffer.bytes_hint for buffer in kept) > MAX_KEPT_BYTES:
         raise ValueError("its tensors are too large to keep every value of")
@@ -104,9 +103,11 @@ class Recorder(Target):
         program = graph.stages["ir"]
         self.nests = {nest.name: nest for nest in loop_nests(graph)}
         self.snapshots: dict[str, Snapshot] = {}
-        written = [buffer for op in program.operations for buffer in op.writes]
-        counts = collections.Counter(b.storage for b in (*buffers_in(program.inputs), *written))
-        self.changing = {storage for storage, count in counts.items() if count > 1}
+        # Memory that we only borrow, or that is written twice, is copied for each snapshot. Even
+        # reading the user's tensor through NumPy would stop it from being resized.
+        writes = collections.Counter(b.storage for op in program.operations for b in op.writes)
+        self.copied = {storage for storage, count in writes.items() if count > 1}
+        self.copied.update(buffers_in(program.inputs), program.constants)
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
         def run(*arguments: Any) -> None:
@@ -125,19 +126,15 @@ class Recorder(Target):
     ) -> None:
         store, point = nest.store, every_point(nest)
         flat = {b: _flat(tensor, hint(b.layout.extent)) for b, tensor in tensors.items()}
-        memory = {buffer: tensor.cpu().numpy() for buffer, tensor in flat.items()}
-        reads = {buffer: self.kept(buffer, memory[buffer]) for buffer in nest.reads}
+        memory = {b: t.to("cpu", copy=b.storage in self.copied).numpy() for b, t in flat.items()}
+        reads = {b: memory[b].copy() if b is store.buffer else memory[b] for b in nest.reads}
         if store.mode and not nest.is_scatter:
             memory[store.buffer][:] = identity(store.mode, store.buffer.dtype)
         active = np.ones(np.broadcast_shapes(*map(np.shape, point.values())), bool)
+        # A failed check is not raised. It made its index safe, and the values show which it was.
         Iterations(memory, {}, {**scalars, **point}, active).run(nest.body)
-        if not flat[store.buffer].is_cpu:
-            flat[store.buffer].copy_(torch.from_numpy(memory[store.buffer]))
-        result = self.kept(store.buffer, memory[store.buffer])
-        self.snapshots[nest.name] = Snapshot(nest, reads, result, scalars)
-
-    def kept(self, buffer: Buffer, array: Array) -> Array:
-        return array.copy() if buffer.storage in self.changing else array
+        flat[store.buffer].copy_(torch.from_numpy(memory[store.buffer]))
+        self.snapshots[nest.name] = Snapshot(nest, reads, memory[store.buffer], scalars)
 
 
 def _shape(buffer: Buffer) -> tuple[int, ...]:

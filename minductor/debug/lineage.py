@@ -113,7 +113,12 @@ def _maker_names(node: fx.Node) -> tuple[str, ...]:
 
 
 def _birth(node: fx.Node) -> Hashable:
-    return _maker_names(node), node.meta.get("seq_nr"), node.meta.get("original_aten")
+    return _maker_names(node), node.meta.get("seq_nr"), _operator(node)
+
+
+def _operator(node: fx.Node) -> str:
+    """What it was decomposed from. As text, because each node has its own copy of the operator."""
+    return str(node.meta.get("original_aten") or (node.target if _is_call(node) else node.op))
 
 
 def _makers(nodes: list[fx.Node], captured: list[fx.Node]) -> dict[fx.Node, fx.Node]:
@@ -142,9 +147,8 @@ def _grouped(nodes: list[fx.Node], makers: dict[fx.Node, fx.Node]) -> dict[Any, 
     """Nodes that the same captured node made for the same ATen operator, in the same direction."""
     groups = collections.defaultdict(list)
     for node in nodes:
-        operator = node.meta.get("original_aten") or (node.op, _is_call(node) and node.target)
         maker = makers.get(node) or node.stack_trace or node.name
-        groups[maker, operator, _is_backward(node)].append(node)
+        groups[maker, _operator(node), _is_backward(node)].append(node)
     return groups
 
 

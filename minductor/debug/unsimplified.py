@@ -69,7 +69,7 @@ class Unsimplified:
 
 
 def _growth(graph: fx.Graph, program: Program) -> int:
-    """Each reshape copies its index once for each dimension, so inlined chains grow exponentially."""
+    """A reshape copies its index for each dimension, so an inlined chain grows exponentially."""
     realized = {operation.origins[-1].node for operation in program.operations}
     in_memory: set[fx.Node] = set()
     growth: dict[fx.Node, int] = {}

@@ -35,7 +35,7 @@ def lay_out(boxes: Sequence[Box], edges: Sequence[tuple[int, int]]) -> dict[str,
         if group is not None and len(members) > 1:
             graph.add_subgraph(members, name=f"cluster{group}", margin=8)
     for a, b in edges:
-        graph.add_edge(a, b, arrowsize=0.6)
+        graph.add_edge(a, b, arrowsize=0.6, weight=10 if b == a + 1 else 1)  # a straight spine
     graph.layout("dot")
     _, _, width, height = map(float, graph.graph_attr["bb"].split(","))
 

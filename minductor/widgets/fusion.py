@@ -129,12 +129,14 @@ class Traffic:
         self.users = collections.Counter(buffer.storage for buffer in outside)
         for node in schedule.unfused:
             self.users.update(_storages(node))
+        finished = zip(schedule.fused, schedule.tasks, strict=True)
+        self.finished = {node.name: task_bytes(task) for node, task in finished}
         self.bytes = {name: self.cost(node) for name, node in self.nodes.items()}
         self.total = sum(self.bytes.values())
 
     def cost(self, node: Node) -> int:
-        if not isinstance(node, LoopNest):
-            return task_bytes(node)
+        if node.name in self.finished or not isinstance(node, LoopNest):
+            return self.finished[node.name]
         private = {buffer for buffer in node.writes if self.users[buffer.storage] == 1}
         return task_bytes(plan_kernel(node, 0, private, []))
 

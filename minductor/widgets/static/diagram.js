@@ -115,9 +115,12 @@ export class Diagram {
   /** One box round a group; or, if that would take in a stranger, a box for each member and links. */
   halo(group) {
     const boxes = group.map((position) => this.boxes[position]);
+    const isInside = (_, k) => this.graph.fusion.edges[k].every((end) => group.includes(end));
+    const joints = this.curves.filter(isInside).flatMap((curve) => curve.filter((_, k) => k % 3 === 0));
+    const parts = [...boxes, ...joints.map((point) => [...point, 0, 0])];
     const span = (axis) => [
-      Math.min(...boxes.map((box) => box[axis] - box[axis + 2] / 2)),
-      Math.max(...boxes.map((box) => box[axis] + box[axis + 2] / 2)),
+      Math.min(...parts.map((box) => box[axis] - box[axis + 2] / 2)),
+      Math.max(...parts.map((box) => box[axis] + box[axis + 2] / 2)),
     ];
     const [[left, right], [top, bottom]] = [span(0), span(1)];
     const whole = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top];

@@ -11,7 +11,7 @@ const LONGEST_PLAY = 30000;
 /** A fused nest is named after all its operations. A long name keeps its two ends. */
 function nestLabel(name) {
   const parts = name.split("_");
-  return parts.length > 3 ? `${parts[0]}_…_${parts.at(-1)}` : name;
+  return parts.length > 2 ? `${parts[0]}…${parts.at(-1)}` : name;
 }
 
 function explanation({ rule, reason, indices }) {
@@ -91,7 +91,7 @@ export class FusionView {
       step,
       isFusion ? "fuse" : "refuse",
       html("b", { "aria-label": isFusion ? "fuse" : "refuse" }, isFusion ? "✓" : "✕"),
-      html("code", {}, pair.map(nestLabel).join(" + ")),
+      html("code", { title: pair.join(" + ") }, pair.map(nestLabel).join(" + ")),
       html("span", { class: "faint push" }, isFusion ? saved > 0 && `−${bytesText(saved)}` : rule),
     );
   }
@@ -188,7 +188,7 @@ export class FusionView {
     if (!this.fusion.decisions.length) return `No two loop nests share memory, so there was nothing to decide. ${invitation}`;
     if (!decision) return `Each box is a loop nest or an ATen call. Press Play to watch the scheduler. ${invitation}`;
     const verb = decision.isFusion ? "Fused" : "Refused";
-    return [html("b", {}, `${verb} ${decision.pair.map(nestLabel).join(" and ")}: `), explanation(decision)];
+    return [html("b", {}, `${verb} ${decision.pair.join(" and ")}: `), explanation(decision)];
   }
 
   answer([a, b]) {

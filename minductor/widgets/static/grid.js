@@ -6,7 +6,7 @@ import { counted } from "./format.js";
 
 const MAX_ROWS = 8;
 const MAX_COLUMNS = 16;
-const WINDOW = [4, 12]; // the rows and columns shown of a buffer that has more than those
+const WINDOW = [4, 8]; // the rows and columns shown of a buffer that has more than those
 
 /** About how many pixels wide a buffer's grid is. */
 export function gridWidth(buffer) {
