@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: lab test test-all lint format bench
+.PHONY: lab test test-all lint format bench book
 
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab notebooks/00_tour.ipynb
@@ -22,6 +22,10 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
+
+# Runs every notebook, and writes the site to build/book/index.html.
+book: $(INSTALLED)
+	$(BIN)/sphinx-build --conf-dir book --fresh-env --fail-on-warning --doctree-dir build/doctrees . build/book
 
 # Inductor, which it compares with, needs a C++ compiler.
 bench: $(INSTALLED)

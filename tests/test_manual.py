@@ -8,13 +8,19 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PYTHON = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-PAGES = [ROOT / "README.md", ROOT / "book/extending.md"]
+FRAGMENTS = ("contributing", "writing-exercises")  # which quote pieces of the project's own files
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("book/*.md")))
+    if PYTHON.search(page.read_text()) and page.stem not in FRAGMENTS
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_its_code_runs(page, tmp_path, monkeypatch):
+    if page.stem == "triton":
+        pytest.importorskip("triton")
     blocks = PYTHON.findall(page.read_text())
-    assert blocks
     monkeypatch.chdir(tmp_path)
     Path("page.py").write_text("\n".join(blocks))
     runpy.run_path("page.py")
