@@ -80,13 +80,22 @@ def _interpreting() -> Iterator[None]:
             result.dtype = tl.int1
         return result
 
+    def convert_float(data: Any, source: Any, result: Any, rounding: Any) -> Any:
+        if (source, result) == (tl.bfloat16, tl.float32):  # its own flushes subnormals to zero
+            return data.view("uint16").astype("uint32") << 16
+        if (source, result) == (tl.float32, tl.bfloat16):  # a kernel has rounded it already
+            return (data.view("uint32") >> 16).astype("uint16")
+        return flushing_convert_float(data, source, result, rounding)
+
     untyped_binary_op = interpreter.InterpreterBuilder.binary_op
+    flushing_convert_float = interpreter._convert_float
     stand_ins: dict[str, Any] = {
         name: functools.partial(_by_numpy, name) for name in LIBDEVICE.split()
     }
     with (
         mock.patch.object(triton.JITFunction, "__call__", call),
         mock.patch.object(interpreter.InterpreterBuilder, "binary_op", binary_op),
+        mock.patch.object(interpreter, "_convert_float", convert_float),
         mock.patch.multiple(libdevice, **stand_ins),
         numpy.errstate(all="ignore"),
         warnings.catch_warnings(action="ignore", category=RuntimeWarning),
