@@ -1,0 +1,122 @@
+"""Checks for the chapter on capture."""
+
+import collections
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ...compile_fx import backend
+from ...debug.graphs import get_graphs
+from ...debug.trace import record
+from ..authorship import watched
+from ..checking import compare, describe, exercise, fail, require, require_close, samples
+
+INTERPRETED: dict[str, Any] = {"target": "interpreter"}
+
+
+@exercise()
+def count_operators(make_backend: Callable[..., Any]) -> str:
+    def straight(x: torch.Tensor) -> torch.Tensor:
+        return torch.sin(torch.sin(x) + 1).abs()
+
+    def branching(x: torch.Tensor) -> torch.Tensor:
+        if x.sum() > 0:
+            return torch.cos(x)
+        return x * 2
+
+    def checked_backend(module: torch.fx.GraphModule, example_inputs: list[Any]) -> Any:
+        before = counts.copy()
+        compiled = theirs(module, example_inputs)
+        require(callable(compiled), f"A backend must return a function, not {describe(compiled)}.")
+        require(counts == before, "It counts at compile time, before the graph has run.")
+        return compiled
+
+    counts: collections.Counter[str] = collections.Counter()
+    theirs = watched(make_backend(counts))
+    x = torch.rand(3) + 1
+    calls = [
+        (straight, x, "sin sin add abs"),
+        (straight, -x, "sin sin add abs"),
+        (branching, x, "sum gt cos"),
+        (branching, -x, "sum gt mul"),
+        (branching, x, "sum gt cos"),
+    ]
+    compiled = {f: torch.compile(f, backend=checked_backend) for f in (straight, branching)}
+    expected: collections.Counter[str] = collections.Counter()
+    for number, (function, argument, names) in enumerate(calls, 1):
+        require_close(compiled[function](argument), function(argument), inputs=[argument])
+        expected.update(names.split())
+        require(
+            counts == expected,
+            f"The counts are wrong after {number} call{'s' * (number > 1)}.\n"
+            f"expected: {dict(expected)}\n  actual: {dict(counts)}",
+        )
+    return f"It counted {counts.total()} operators in {len(calls)} calls."
+
+
+@exercise()
+def remove_break(answer: Callable[..., Any]) -> str:
+    def original(gradient: torch.Tensor, limit: float) -> torch.Tensor:
+        length = gradient.norm()
+        return gradient * (limit / length) if length > limit else gradient
+
+    cases = [
+        (torch.tensor([3.0, 4.0]), 1.0),
+        (torch.tensor([3.0, 4.0]), 10.0),
+        (torch.zeros(3), 1.0),
+        (*samples((5, 7)), 2.5),
+    ]
+    for case in cases:
+        require_close(answer(case[0].clone(), case[1]), original(*case), inputs=case)
+    _require_no_break(answer, *cases[0])
+    # Only where a break is an error does Dynamo try to keep `.item()` in the graph.
+    for trace in compare(answer, cases, reference=original, options=INTERPRETED):
+        require(
+            len(trace.graphs) == 1,
+            f"There is still a graph break: it was captured as {len(trace.graphs)} graphs.",
+        )
+    return "One graph serves both long and short gradients."
+
+
+@exercise()
+def stop_recompiling(answer: Callable[..., Any]) -> str:
+    def original(x: torch.Tensor, start: int) -> torch.Tensor:
+        return torch.stack([row + torch.tensor((start + n) / 10).sin() for n, row in enumerate(x)])
+
+    series = [
+        (2, 5),
+        (2, 7),
+        (3, 9),
+        (4, 12),
+        (5, 16),
+        (6, 21),
+        (3, 27),
+        (9, 30),
+        (17, 39),
+        (2, 56),
+    ]
+    cases = [(*samples((rows, 8)), start) for rows, start in series]
+    for x, start in cases:
+        require_close(answer(x.clone(), start), original(x, start), inputs=(x, start))
+    _require_no_break(answer, *cases[0])
+    compiled = torch.compile(answer, backend=backend, options=INTERPRETED, fullgraph=True)
+    compiled_for: list[str] = []
+    with record() as trace:
+        for x, start in cases:
+            require_close(compiled(x.clone(), start), original(x, start), inputs=(x, start))
+            if len(trace.graphs) > len(compiled_for):
+                compiled_for.append(f"{len(x)} rows, start={start}")
+            require(
+                len(compiled_for) <= 3,
+                "The values are right, but it needs a fourth variant. It was compiled for:\n"
+                + "\n".join(compiled_for),
+            )
+    return f"It was compiled for {len(compiled_for)} of {len(cases)} different calls."
+
+
+def _require_no_break(function: Callable[..., Any], *args: Any) -> None:
+    try:
+        get_graphs(function, *args)
+    except (torch._dynamo.exc.Unsupported, torch._dynamo.exc.UserError) as error:
+        fail(f"The values are right, but there is a graph break.\n{str(error).splitlines()[0]}")

@@ -1,0 +1,107 @@
+"""Checks for the chapter on ATen, autograd and decomposition."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch._decomp import decomposition_table
+
+from ...debug.trace import explain
+from ..authorship import forbid, forbid_operators, watched
+from ..checking import compare, describe, exercise, require, samples
+
+aten = torch.ops.aten
+
+
+def _replacing(
+    operator: Any, answer: Callable[..., Any], example: Sequence[Any], also_forbidden: Sequence[Any]
+) -> dict[str, Any]:
+    """The options that make `answer` the decomposition of `operator`, if it is fit to be one."""
+    forbid(*(decomposition_table[op] for op in (operator, *also_forbidden)))
+    decomposition = watched(answer)
+    forbid_operators(decomposition, example, [operator, *also_forbidden])
+
+    def never_declining(*args: Any, **kwargs: Any) -> torch.Tensor:
+        result = decomposition(*args, **kwargs)
+        require(result is not NotImplemented, f"It declined {describe(args)}, and should not.")
+        require(isinstance(result, torch.Tensor), f"It returned {describe(result)}, not a tensor.")
+        return result
+
+    return {"decompositions": {operator: watched(never_declining)}, "target": "interpreter"}
+
+
+@exercise()
+def decompose_glu(answer: Callable[..., Any]) -> str:
+    options = _replacing(aten.glu.default, answer, (*samples((2, 4)), -1), [])
+    shapes_and_dims = [((2,), -1), ((4, 2), 0), ((3, 6, 2), -2), ((2, 3, 8), 2)]
+    cases = [(*samples(shape), dim) for shape, dim in shapes_and_dims]
+    (graph,) = compare(lambda x, dim: F.glu(x, dim), cases, options=options)[-1].graphs
+    left = ", ".join(fallback.operator for fallback in graph.fallbacks)
+    require(not left, f"The values are right, but these operators were left to ATen: {left}.")
+    return f"The pieces were compiled into {len(graph.kernels)} kernel."
+
+
+@exercise()
+def decompose_logaddexp(answer: Callable[..., Any]) -> str:
+    relatives = [aten.logaddexp2.default, aten.logsumexp.default]
+    options = _replacing(aten.logaddexp.default, answer, samples((3,), (3,)), relatives)
+    compare(torch.logaddexp, [samples((2,), (2,)), samples((3, 1), (5,))], options=options)
+
+    inf, nan = math.inf, math.nan
+    groups = {
+        "large values": [(100, 99), (-1000, -1001), (200, -200), (3e38, -3e38), (-500, -500)],
+        "tiny results": [(0, -20), (0, -12), (1e-10, -40)],
+        "infinities": [(-inf, 1), (inf, 1), (inf, -inf), (-inf, -inf), (inf, inf)],
+        "NaN": [(nan, 1), (nan, inf), (nan, -inf), (nan, nan)],
+    }
+    cases = [
+        (group, *pair) for group in groups for a, b in groups[group] for pair in [(a, b), (b, a)]
+    ]
+    a, b = torch.tensor([pair for _, *pair in cases]).t().contiguous()
+    actual, expected = explain(torch.logaddexp, a, b, options=options).result, torch.logaddexp(a, b)
+    for (group, *pair), got, wanted in zip(cases, actual, expected, strict=True):
+        require(
+            torch.isclose(got, wanted, rtol=1e-5, atol=0, equal_nan=True),
+            f"It is right for ordinary values, but wrong for {group}.\n"
+            f"logaddexp{tuple(pair)} should be {wanted:.7g}, and it gave {got:.7g}",
+        )
+    return f"It agrees with eager on all {len(cases)} awkward pairs."
+
+
+@exercise()
+def save_less(answer: Callable[..., Any]) -> str:
+    def original(x: torch.Tensor, up: torch.Tensor, down: torch.Tensor) -> torch.Tensor:
+        return torch.tanh(F.gelu(x @ up) @ down)
+
+    rows, width, hidden = 24, 4, 32  # the weights are smaller than the hidden layer
+    # Small values, or the tanh would be flat and every gradient close to zero.
+    case = [
+        (t / 3).requires_grad_() for t in samples((rows, width), (width, hidden), (hidden, width))
+    ]
+    options = {"target": "interpreter"}
+    (trace,) = compare(answer, [case], reference=original, options=options, backward=True)
+    kinds = [graph.kind for graph in trace.graphs]
+    require(kinds == ["forward", "backward"], "It should be captured whole, with no graph break.")
+    backward = trace.graphs[1].stages["decomposed"].graph
+    saved = [
+        node.meta["val"]
+        for node in backward.find_nodes(op="placeholder")
+        if not node.name.startswith("tangents")
+    ]
+    for tensor in saved:
+        require(
+            tensor.numel() < rows * hidden,
+            f"The values are right, but it saves a {describe(tensor)}, which is as large as the "
+            "hidden layer.",
+        )
+    products = sum(node.target in (aten.mm.default, aten.bmm.default) for node in backward.nodes)
+    require(
+        products <= 5,
+        f"It saves little enough, but the backward graph has {products} matrix products.",
+    )
+    return (
+        f"It saves {sum(tensor.numel() for tensor in saved)} numbers in all, where one hidden "
+        f"layer has {rows * hidden}."
+    )
