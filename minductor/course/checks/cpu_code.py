@@ -1,0 +1,153 @@
+"""Checks for the chapter on CPU code. They read the generated code, and never time it."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import torch
+from numba.core.errors import NumbaError
+
+from ...debug.trace import explain
+from ...extend import KernelCode, KernelPlan, Target, TensorBox, Value, elementwise, ops
+from ...options import Options
+from ...runtime import launcher, threads
+from ...scheduler.plan import bodies
+from ..authorship import watched
+from ..checking import compare, describe, exercise, fail, require, samples
+
+VECTOR_ADDITION = re.compile(r"= fadd [a-z ]*<(?:vscale x )?(\d+) x float>")
+
+
+@exercise()
+def share_steps(answer: Callable[[int, int], Any]) -> str:
+    answer = watched(answer)
+    for steps, count in [(4, 2), (3, 2), (5, 4), (7, 4), (2, 2), (9, 1), (100, 7), (1000, 64)]:
+        _shares(answer, steps, count)
+    used = []
+
+    def launch(address: int, arguments: bytes, steps: int, count: int) -> int:
+        used.extend(shares := _shares(answer, steps, count))
+        return max(threads.Entry(address)(arguments, *share) for share in shares)
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        with mock.patch.object(threads, "launcher", lambda: launch):
+            compare(lambda x: x.softmax(-1), [samples((50, 40))], options={"thread_work": 1})
+    finally:
+        torch.set_num_threads(before)
+    require(used, "The kernel was not shared between threads.")
+    return f"A compiled softmax of 50 rows ran as {used}."
+
+
+def _shares(answer: Callable[[int, int], Any], steps: int, count: int) -> list[tuple[int, int]]:
+    shares = answer(steps, count)
+    case = f"\nshare_steps({steps}, {count}) returned {describe(shares)}"
+    require(
+        isinstance(shares, list)
+        and len(shares) == count
+        and all(isinstance(s, tuple | list) and list(map(type, s)) == [int, int] for s in shares),
+        f"It should return a list with one pair of integers for each thread.{case}",
+    )
+    done = [step for start, stop in shares for step in range(start, stop)]
+    for step in sorted({*done, *range(steps)}):
+        require(0 <= step < steps, f"Step {step} does not exist: it is outside the tensor.{case}")
+        require(step in done, f"No thread does step {step}.{case}")
+        require(done.count(step) == 1, f"Two threads do step {step}.{case}")
+    lengths = [len(range(*share)) for share in shares]
+    require(
+        max(lengths) - min(lengths) <= 1,
+        f"The shares are uneven: one has {max(lengths)} steps, and one {min(lengths)}.{case}",
+    )
+    return [(start, stop) for start, stop in shares]
+
+
+class _RowSums(Target):
+    """Uses the learner's kernel for the sum of each row, in two shares, as threads would."""
+
+    def __init__(self, kernel: launcher.kernel) -> None:
+        self.kernel = kernel
+
+    def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
+        return KernelCode.calling(self.run, plan, listing=repr(plan))
+
+    def run(self, x: torch.Tensor, out: torch.Tensor) -> None:
+        rows, columns = x.shape
+        # Whatever is read past the end is NaN, and so shows in the result.
+        padded = torch.cat([x.flatten(), torch.full((1024,), torch.nan)])
+        out.fill_(torch.nan)
+        arguments = self.kernel._pack(padded.data_ptr(), out.data_ptr(), columns)
+        self.kernel._entry(arguments, 1, rows)
+        require(out[0].isnan(), "It wrote row 0 when `start` was 1. That row is another thread's.")
+        self.kernel._entry(arguments, 0, 1)
+
+
+@exercise()
+def vectorise_sum(answer: Callable[..., int]) -> str:
+    require(
+        inspect.isfunction(answer) and len(answer.__annotations__) == 5,
+        "The answer should be a plain function, with the five annotated parameters and no others.",
+    )
+    try:
+        kernel = launcher.kernel(answer)
+    except (NumbaError, TypeError) as error:
+        fail(f"Numba could not compile it.\n{error}")
+    llir = kernel.asm()["llir"]
+    require("reassoc" not in llir, "It uses `reduce_sum`. Choose the order of the sum yourself.")
+    # Small whole numbers add up exactly, in any order.
+    cases = [(torch.randint(1, 10, (3, columns)).float(),) for columns in (20, 64, 75, 1001)]
+    compare(lambda x: x.sum(dim=1), cases, options={"target": _RowSums(kernel)})
+    widths = VECTOR_ADDITION.findall(llir)
+    require(
+        widths,
+        "The sums are right, but LLVM adds one float32 at a time. It needs an innermost loop in "
+        "which no iteration uses the result of another.",
+    )
+    return f"LLVM adds {max(map(int, widths))} numbers with each instruction."
+
+
+@exercise()
+def polynomial_exp2(answer: Callable[[Value], Value]) -> str:
+    answer = watched(answer)
+
+    def lowering(x: TensorBox) -> TensorBox:
+        return elementwise(checked, x)
+
+    def checked(x: Value) -> Value:
+        result = answer(x)
+        require(
+            isinstance(result, Value) and result.dtype == torch.float32,
+            f"It should return a float32 `Value`, not {describe(result)}.",
+        )
+        return result
+
+    x = torch.cat([torch.arange(-126.0, 128.0), torch.linspace(-0.5, 0.5, 1001)])
+    x = torch.cat([x, torch.linspace(-126, 127, 10_000)])
+    options = {"lowerings": {torch.ops.aten.exp2.default: lowering}}
+    trace = explain(torch.exp2, x, options=options)
+    (kernel,) = trace.graphs[0].kernels
+    values = [value for body in bodies(kernel.plan.steps) for value in body.values]
+    for value in values:
+        require(
+            ops.cost(value) < ops.exp.cost,
+            f"It uses the existing `ops.{value.op}`. Build it from simple arithmetic.",
+        )
+    expected = torch.exp2(x.double())
+    errors = (trace.result / expected - 1).abs().nan_to_num(torch.inf)
+    parts = {
+        "whole numbers, so look at the power of two": x == x.round(),
+        "numbers between -0.5 and 0.5, so look at the polynomial": x.abs() <= 0.5,
+        "large fractions, so look at how `x` is split": x.abs() > 0.5,
+    }
+    for name, chosen in parts.items():
+        worst = int(torch.where(chosen, errors, 0).argmax())
+        require(
+            errors[worst] <= 1e-6,
+            f"It is not accurate enough for {name}.\n"
+            f"       x: {x[worst]:.9g}\nexpected: {expected[worst]:.9g}\n"
+            f"  actual: {trace.result[worst]:.9g}\nThe relative error is {errors[worst]:.2g}.",
+        )
+    cost = sum(ops.cost(value) for value in values if value.op != "load")
+    return f"Its worst relative error is {errors.max():.2g}, in {cost} operations."
