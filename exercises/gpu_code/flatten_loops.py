@@ -1,0 +1,58 @@
+"""One axis for all the loops
+
+A GPU kernel counts through all its outer loops with one variable, `x`. Write the step that recovers
+the loops' own variables. Given `x` and the loops' `sizes`, outermost first, return a list with one
+sympy expression for each loop. The last loop must change fastest, so that neighbouring threads get
+neighbouring elements: for sizes `[2, 3]`, `x = 4` is `[1, 1]` and `x = 5` is `[1, 2]`.
+
+There may be any number of loops, and a size may be a symbol. Write `a // b` as `FloorDiv(a, b)`,
+and `a // b % c` as `ModularIndexing(a, b, c)`. This exercise does not need Triton.
+"""
+
+from sympy import Expr
+
+from minductor.extend import FloorDiv, ModularIndexing
+
+
+def recover_loops(x: Expr, sizes: list[Expr]) -> list[Expr]:
+    # BEGIN SOLUTION
+    index, stride = [], 1
+    for size in reversed(sizes[1:]):
+        index.append(ModularIndexing(x, stride, size))
+        stride *= size
+    return [FloorDiv(x, stride), *reversed(index)]
+    # END SOLUTION
+
+
+# END OF CELL
+
+import math  # noqa: E402
+
+from minductor.ir.simplify import unflatten  # noqa: E402
+
+
+def first_fastest(x, sizes):
+    return [ModularIndexing(x, math.prod(sizes[:k]), n) for k, n in enumerate(sizes)]
+
+
+def never_wraps(x, sizes):
+    return [FloorDiv(x, math.prod(sizes[k + 1 :])) for k in range(len(sizes))]
+
+
+def pythons_operators(x, sizes):
+    return [x // math.prod(sizes[k + 1 :]) % n for k, n in enumerate(sizes)]
+
+
+ANSWER = recover_loops
+LEVEL = "warm-up"
+HINTS = [
+    "It is like reading off the digits of a number, except that each place has a base of its own.",
+    "A loop advances once for every `stride` values of `x`, where `stride` is the product of the "
+    "sizes after it. It starts again when it reaches its own size.",
+]
+WRONG = [
+    (first_fastest, "x = 1 it gives [1, 0], not [0, 1]"),
+    (never_wraps, "x = 3 it gives [1, 3], not [1, 0]"),
+    (pythons_operators, "no spelling"),
+]
+BORROWED = [(lambda x, sizes: unflatten(x, sizes), "uses the existing")]

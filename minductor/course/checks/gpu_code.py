@@ -1,0 +1,203 @@
+"""Checks for the chapter on GPU code. Kernels run in Triton's interpreter, with bounds checks."""
+
+import contextlib
+import linecache
+import math
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+from unittest import mock
+
+import sympy
+import torch
+
+from ...codegen.gpu import emitter
+from ...codegen.rewriting import substitute
+from ...extend import KernelCode, KernelPlan, Loop, Target, get_target
+from ...ir.simplify import unflatten
+from ...ir.symbols import loop_var, variables
+from ...options import Options
+from ...scheduler.nests import iterations
+from ...scheduler.plan import bodies
+from ..authorship import forbid, watched
+from ..checking import compare, describe, exercise, fail, require, samples
+
+XBLOCK, RBLOCK = 4, 16
+
+
+class _OneAxis(Target):
+    """Flattens a plan as the Triton target does, but interprets it, and so needs no Triton."""
+
+    def __init__(self, recover: Callable[..., Any]) -> None:
+        self.recover = recover
+
+    def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
+        x = loop_var("x", iterations(plan.outer))
+        index = self.recover(x, [var.size for var in plan.outer])
+        steps = substitute(plan.steps, dict(zip(plan.outer, index, strict=True)))
+        return get_target("interpreter").emit(replace(plan, outer=(x,), steps=steps), options)
+
+
+@exercise()
+def flatten_loops(answer: Callable[..., Any]) -> str:
+    forbid(unflatten)
+    answer = watched(answer)
+
+    def recover(x: sympy.Expr, sizes: list[sympy.Expr]) -> list[sympy.Expr]:
+        index = answer(x, list(sizes))
+        require(
+            isinstance(index, list | tuple) and len(index) == len(sizes),
+            f"For sizes {sizes} it should return a list of {len(sizes)}, not {describe(index)}.",
+        )
+        index = [sympy.sympify(i) for i in index]
+        require(
+            not any(i.has(sympy.floor, sympy.Mod) for i in index),
+            "Kernels have no spelling for sympy's `//` and `%`. Use `FloorDiv` and "
+            f"`ModularIndexing`.\nIt returned {index}",
+        )
+        return index
+
+    for sizes in [(3,), (2, 3), (2, 3, 4)]:
+        x = loop_var("x", sympy.Integer(math.prod(sizes)))
+        index = recover(x, list(map(sympy.Integer, sizes)))
+        for value in range(math.prod(sizes)):
+            number = sympy.Integer(value)
+            actual = [i.xreplace(dict.fromkeys(variables(i), number)) for i in index]
+            expected = [int(i) for i in torch.unravel_index(torch.tensor(value), sizes)]
+            require(
+                actual == expected,
+                f"For sizes {list(sizes)} and x = {value} it gives {actual}, not {expected}."
+                f"\nIt returned {index}",
+            )
+    cases = [samples((3, 5), (5,)), samples((2, 1, 4, 1), (3, 1, 5))]
+    options = {"target": _OneAxis(recover)}
+    compare(lambda a, b: a * b + 1, cases, options=options)
+    compare(lambda a, b: a * b + 1, cases[-1:], options=options, dynamic=True)
+    return "Kernels of up to four loops ran along one axis, with fixed and with dynamic sizes."
+
+
+class _RowKernel(Target):
+    """Gives a plan over the rows of one matrix the body that `write` makes for it."""
+
+    def __init__(self, write: Callable[[KernelPlan, int, int], str]) -> None:
+        self.write = write
+        self.kernels: list[Any] = []
+
+    def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
+        (inner, *_) = (step.var for step in plan.steps if isinstance(step, Loop))
+        rows, columns = int(iterations(plan.outer)), int(inner.size)
+        body = self.write(plan, rows, columns)
+        self.kernels.append(kernel := _kernel_from(body))
+
+        def run(x: torch.Tensor, out: torch.Tensor) -> None:
+            out.fill_(torch.nan)  # so that an element which is never written cannot be right
+            with _checking_addresses(x, out):
+                kernel(x, out, sizes=[rows])
+
+        return KernelCode.calling(run, plan, listing=body)
+
+
+def _kernel_from(body: str) -> Any:
+    import triton.language as tl
+
+    from ...runtime.gpu.launcher import TritonKernel
+
+    header = "def kernel(in_x, out, XBLOCK: tl.constexpr, RBLOCK: tl.constexpr):\n"
+    source = header + textwrap.indent(body, "    ") + "\n"
+    filename = f"<your kernel {abs(hash(source))}>"  # Triton reads a kernel's source back
+    linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
+    namespace: dict[str, Any] = {"__name__": "your_kernel", "tl": tl}
+    try:
+        exec(compile(source, filename, "exec"), namespace)
+    except SyntaxError as error:
+        fail(f"Line {error.lineno} of the kernel is not Python: {error.msg}.\n{source}")
+    signature = {"in_x": "*fp32", "out": "*fp32"}
+    return TritonKernel(namespace["kernel"], signature, {"XBLOCK": XBLOCK, "RBLOCK": RBLOCK}, 1)
+
+
+@contextlib.contextmanager
+def _checking_addresses(x: torch.Tensor, out: torch.Tensor) -> Iterator[None]:
+    """Stop an access outside the tensors before it happens. The interpreter would make it."""
+    from triton.runtime.errors import InterpreterError
+    from triton.runtime.interpreter import InterpreterBuilder
+
+    problems: list[str] = []
+
+    def checked(method: str, mask_at: int, verb: str, name: str, tensor: torch.Tensor) -> Any:
+        original = getattr(InterpreterBuilder, method)
+
+        def access(builder: Any, pointers: Any, *args: Any, **kwargs: Any) -> Any:
+            if pointers.data.size > XBLOCK * RBLOCK:
+                problems.append(f"It {verb} more than `XBLOCK * RBLOCK` elements at once")
+            for address in map(int, pointers.data[args[mask_at].data.astype(bool)]):
+                element = (address - tensor.data_ptr()) // tensor.itemsize
+                if not 0 <= element < tensor.numel():
+                    problems.append(
+                        f"It {verb} element {element} of `{name}`, which has only {tensor.numel()}"
+                    )
+            if problems:
+                raise IndexError(problems[0])
+            return original(builder, pointers, *args, **kwargs)
+
+        return mock.patch.object(InterpreterBuilder, method, access)
+
+    try:
+        with (
+            checked("create_masked_load", 0, "reads", "in_x", x),
+            checked("create_masked_store", 1, "writes", "out", out),
+        ):
+            yield
+    except InterpreterError as error:
+        if problems:
+            fail(f"{problems[0]}, on {describe(x)}.")
+        fail(f"Triton's interpreter stopped on {describe(x)}.\n{error}")
+
+
+def _compile_for_a_gpu(kernel: Any) -> None:
+    """The interpreter accepts code that the compiler does not."""
+    from triton.compiler import CompilationError
+
+    try:
+        kernel.asm("cuda:90")
+    except CompilationError as error:
+        fail(f"It is right in the interpreter, but Triton cannot compile it for a GPU.\n{error}")
+
+
+@exercise(needs=["triton"])
+def mend_mask(answer: str) -> str:
+    require(isinstance(answer, str), f"The answer should be a string, not {describe(answer)}.")
+    body = textwrap.dedent(answer).strip()
+    target = _RowKernel(lambda _, rows, columns: f"rows = {rows}\ncolumns = {columns}\n{body}")
+    shapes = [(4, 16), (4, 10), (6, 16), (9, 13)]
+    # In the last, a large stand-in such as -1000 is not as good as minus infinity.
+    cases = [*map(samples, shapes), (torch.randn(9, 15) - 1e6,)]
+    for case in cases:
+        compare(lambda x: x.softmax(dim=1), [case], options={"target": target})
+    _compile_for_a_gpu(target.kernels[-1])
+    return "Every access was inside its tensor, and the kernel compiles for a GPU."
+
+
+@exercise(needs=["triton"])
+def emit_reduction(answer: Callable[[str, int, int], Sequence[str]]) -> str:
+    forbid(emitter)
+    answer = watched(answer)
+
+    def write(plan: KernelPlan, rows: int, columns: int) -> str:
+        (kind,) = (s.mode for body in bodies(plan.steps) for s in body.stores if s.mode)
+        lines = answer(kind, rows, columns)
+        require(
+            isinstance(lines, list) and lines and all(isinstance(line, str) for line in lines),
+            f"It should return a list of lines, not {describe(lines)}.",
+        )
+        return "\n".join(lines)
+
+    target = _RowKernel(write)
+    # Every row has one sign, so that a zero in a masked lane changes a maximum or a minimum.
+    signs = torch.tensor([1.0, -1.0]).repeat(3)[:, None]
+    whole, ragged = torch.rand(4, 32) + 1, (torch.rand(6, 37) + 1) * signs * 1e6
+    compare(lambda x: x.sum(dim=1), [(whole,), (ragged,)], options={"target": target})
+    compare(lambda x: x.amax(dim=1), [(ragged,)], options={"target": target})
+    compare(lambda x: x.amin(dim=1), [(ragged,)], options={"target": target})
+    _compile_for_a_gpu(target.kernels[-1])
+    return "Your emitter wrote the kernels for `sum`, `amax` and `amin`."
