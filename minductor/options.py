@@ -33,6 +33,7 @@ class Options:
     tiling: bool = True
     unrolling: bool = True
     loop_peeling: bool = True
+    loop_merging: bool = True
     buffer_reuse: bool = True
 
     # Sizes at which kernels change shape. Tests lower them to reach that code with small tensors.

@@ -102,3 +102,11 @@ def test_a_sum_that_was_traced_short_does_not_drift_when_long():
 def test_short_contiguous_runs_are_summed_last():
     trace = check(lambda x: x.sum((0, 2)), torch.rand(900, 40, 4), tolerance=1e-5)
     assert reasons(trace, "split") == ["its contiguous runs are too short to fill a vector"]
+
+
+@pytest.mark.parametrize("group", [4, 6])
+def test_a_loop_over_a_few_channels_is_merged(group):
+    x = randn(2, 16 * group, 40, 41).contiguous(memory_format=torch.channels_last)
+    args = lambda x: F.group_norm(x, 16), x
+    assert f"// {group}]" in source(*args)
+    assert f"// {group}]" not in source(*args, loop_merging=False)

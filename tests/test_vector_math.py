@@ -86,3 +86,19 @@ def test_special_values(name, dtype):
         actual, expected, rtol=4 * info.eps, atol=info.tiny * info.eps, equal_nan=True
     )
     assert torch.equal(actual.signbit()[expected == 0], expected.signbit()[expected == 0])
+
+
+def test_float32_fmod_is_exact_over_the_whole_range():
+    any_bits = torch.randint(-(2**31), 2**31, (2, 500_000)).int().view(torch.float32)
+    divisors = torch.randn(100_000)
+    multiples = divisors * torch.randint(-99, 99, (100_000,))  # where a rest is nearly nothing
+    info = torch.finfo(torch.float32)
+    edges = torch.tensor([*SPECIAL, info.max, info.tiny, info.tiny * info.eps, 3.0])
+    pairs = [any_bits, torch.stack([multiples, divisors]), torch.cartesian_prod(edges, edges).T]
+    a, b = torch.cat(pairs, 1)
+    trace = minductor.explain(torch.fmod, a, b)
+    assert "fmod(" in kernels(trace)[0].source
+    with np.errstate(all="ignore"):  # eager's vector version gives up on very large quotients
+        exact = torch.from_numpy(np.fmod(a.numpy(), b.numpy()))
+    torch.testing.assert_close(trace.result, exact, rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(trace.result.signbit()[exact == 0], exact.signbit()[exact == 0])

@@ -193,9 +193,3 @@ sqrt, fabs = _unary("llvm.sqrt"), _unary("llvm.fabs")
 floor, ceil = _unary("llvm.floor"), _unary("llvm.ceil")
 trunc, rint = _unary("llvm.trunc"), _unary("llvm.rint")
 copysign = inline(lambda a, b: a.call("llvm.copysign", b))
-
-
-@inline
-def fmod(a: Scalar, b: Scalar) -> Scalar:
-    """This one is done a lane at a time, but the rest of its loop stays vectorised."""
-    return a.new(a.builder.frem(a.value, b.value))

@@ -217,3 +217,19 @@ def sin(x: Scalar) -> Scalar:
 @inline
 def cos(x: Scalar) -> Scalar:
     return _shifted_sine(x, 0.5) if x.bits == 32 else library_math.call("cos", x)
+
+
+@inline
+def fmod(a: Scalar, b: Scalar) -> Scalar:
+    """The exact remainder, by long division with digits of 50 bits."""
+    if a.bits == 64:  # with no wider type it is done a lane at a time, by the C library
+        return a.new(a.builder.frem(a.value, b.value))
+    rest, divisor = abs(a).to(types.float64), abs(b).to(types.float64)
+    reciprocal = 1 / divisor
+    # Six digits reach the ratio of the largest float32 to the smallest. Each rest is a short
+    # multiple of the divisor's last bit, so a truly fused multiply-add gives it without error.
+    for place in (2.0**bits for bits in range(250, -1, -50)):
+        digit = rint(rest * (reciprocal * (1 / place)))
+        rest = digit.call("llvm.fma", divisor * -place, rest)
+    rest = where(rest < 0, rest + divisor, rest)
+    return where(abs(a) < abs(b), a, copysign(rest.to(a.type), a))

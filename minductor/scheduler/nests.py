@@ -206,7 +206,7 @@ def tidy(nest: LoopNest) -> LoopNest:
 def _contiguous_runs(loops: Sequence[LoopVar], indices: Sequence[Expr]) -> list[list[LoopVar]]:
     runs = [[var] for var in loops[:1]]
     for slow, fast in itertools.pairwise(loops):
-        if all(_counts_as_one(index, slow, fast) for index in indices):
+        if all(counts_as_one(index, slow, fast) for index in indices):
             runs[-1].append(fast)
         else:
             runs.append([fast])
@@ -214,12 +214,12 @@ def _contiguous_runs(loops: Sequence[LoopVar], indices: Sequence[Expr]) -> list[
 
 
 @cached
-def _counts_as_one(index: Expr, slow: LoopVar, fast: LoopVar) -> bool:
+def counts_as_one(index: Expr, slow: LoopVar, fast: LoopVar) -> bool:
     """Whether `index` depends on the two variables only through `slow * fast.size + fast`."""
     terms = linear_terms(index)
     functions = [term for term in terms if not term.is_Atom]
     return known_equal(terms.get(slow, ZERO), terms.get(fast, ZERO) * fast.size) and all(
-        _counts_as_one(argument, slow, fast) for function in functions for argument in function.args
+        counts_as_one(argument, slow, fast) for function in functions for argument in function.args
     )
 
 

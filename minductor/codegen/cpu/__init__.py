@@ -15,6 +15,7 @@ from ...scheduler.plan import KernelPlan
 from ..target import KernelCode, Target
 from .cascade import cascade_sums
 from .emitter import emit_kernel
+from .merging import merge_short_loop
 from .parallel import share_between_threads, threads_worth_starting
 from .peeling import peel_loops
 from .tiling import tile_lanes, tile_transposes, wants_lanes
@@ -35,6 +36,7 @@ class NumbaTarget(Target):
 
     def optimise(self, plan: KernelPlan, options: Options) -> KernelPlan:
         workers = self.workers(plan.device)
+        plan = merge_short_loop(plan) if options.loop_merging else plan
         in_lanes = options.tiling and wants_lanes(plan)
         plan = cascade_sums(plan, options.block_size, in_lanes or plan.walks_columns)
         if in_lanes:
