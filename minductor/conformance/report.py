@@ -1,0 +1,60 @@
+"""What the conformance suite found, and how that is printed."""
+
+import collections
+import textwrap
+from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["passed", "failed", "skipped", "not run"]
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """The outcome of one case. It is skipped if it needs a dtype that the target disclaims."""
+
+    name: str  # "group/case"
+    status: Status
+    reason: str = ""  # why it did not pass, in one line
+    details: str = ""  # for a failure: the program, the evidence and the kernel plans
+    source: str = ""  # and the code that the target made of them
+
+    @property
+    def group(self) -> str:
+        return self.name.partition("/")[0]
+
+    def __repr__(self) -> str:
+        heading = f"{self.name} {self.status}" + (f": {self.reason}" if self.reason else "")
+        return "\n\n".join(filter(None, [heading, textwrap.indent(self.details, "    ")]))
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The results, easiest first. It is true if no case failed, and at least one passed."""
+
+    results: tuple[Result, ...]
+
+    @property
+    def failures(self) -> list[Result]:
+        return [result for result in self.results if result.status == "failed"]
+
+    def __bool__(self) -> bool:
+        return not self.failures and any(result.status == "passed" for result in self.results)
+
+    def __repr__(self) -> str:
+        groups = collections.defaultdict(list)
+        for result in self.results:
+            groups[result.group].append(result)
+        sections = ["\n".join(_summary(group, results) for group, results in groups.items())]
+        if self.failures:  # only the first, since one bug tends to fail many cases
+            sections.append(repr(self.failures[0]))
+        elif not self:
+            sections.append(f"Nothing was checked: {self.results[0].reason}")
+        return "\n\n".join(sections)
+
+
+def _summary(group: str, results: list[Result]) -> str:
+    counts = collections.Counter(result.status for result in results)
+    parts = [f"{counts[s]} {s}" for s in ("passed", "skipped", "not run", "failed") if counts[s]]
+    failed = [r.name.partition("/")[2] for r in results if r.status == "failed"]
+    line = f"{group:<12} {', '.join(parts)}" + (f": {', '.join(failed)}" if failed else "")
+    return textwrap.fill(line, 100, subsequent_indent=" " * 13)
