@@ -29,7 +29,9 @@ ABLATIONS = {
     "no fusion": {"inlining": False, "fusion": False},
     "no vectors": {"vectorization": False},
     "one thread": {"thread_work": 10**18},
-    "no loop rewrites": {"tiling": False, "unrolling": False, "loop_peeling": False},
+    "no loop rewrites": dict.fromkeys(
+        ("tiling", "unrolling", "loop_peeling", "loop_merging"), False
+    ),
 }
 
 
