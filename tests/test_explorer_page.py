@@ -21,6 +21,8 @@ PATIENCE = 60_000  # milliseconds
 VIEWS = ("stages", "fusion", "index", "memory", "profile")
 STAGES = ("captured", "aten", "decomposed", "simplified", "ir", "schedule", "code")
 INTERPRETED = {"target": "interpreter"}
+WITHOUT_NOTES = """lines => lines.map(line => [...line.childNodes]
+    .filter(part => part.className !== "note").map(part => part.textContent).join("").trimEnd())"""
 
 
 @pytest.fixture(scope="module")
@@ -395,6 +397,14 @@ def test_explorers_share_a_page_and_follow_its_theme(visit, trace):
     assert_paper(dark)
 
 
+# JavaScript works out where a load reads, and NumPy what it gets. The cell there must hold that.
+LOADS_THAT_DIFFER = """view => [...view.querySelectorAll(".load")].flatMap(load => {
+    const [place, value] = [".here b", ".value"].map(part => load.querySelector(part)?.textContent);
+    const cells = [...view.querySelectorAll(".reads td")].map(cell => cell.title);
+    return cells.filter(title => title.startsWith(`${place} = `) && title !== `${place} = ${value}`);
+})"""
+
+
 def open_everything(page, graphs):
     """Every view of every graph, and every loop nest."""
     for graph in range(graphs):
@@ -408,6 +418,36 @@ def open_everything(page, graphs):
             for nest in range(page.get_by_label("Loop nest").locator("option").count()):
                 page.get_by_label("Loop nest").select_option(str(nest))
                 assert not re.search("undefined|NaN", page.locator(".view").text_content())
+                assert page.locator(".view").evaluate(LOADS_THAT_DIFFER) == []
+
+
+def branch(x):
+    return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,)) + 1
+
+
+UNUSUAL = {
+    "no inputs": (lambda x: torch.arange(6) * 2, {}),
+    "only a view": (lambda x: x.T, {}),
+    "no elements": (lambda x: x[:0].sin(), {}),
+    "one element": (lambda x: x[0, 0] + 1, {}),
+    "a subgraph": (branch, {}),
+    "only PyTorch's code": (torch.nn.Sequential(torch.nn.Linear(16, 2), torch.nn.GELU()), {}),
+    "prims": (lambda x: x.softmax(1), {"operator_set": "prims"}),
+    "no fusion": (lambda x: x.softmax(1), {"fusion": False}),
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_an_unusual_graph_can_be_explored(visit, name):
+    function, options = UNUSUAL[name]
+    trace = minductor.explain(function, torch.randn(2, 16), options=INTERPRETED | options)
+    page = visit(trace.show("profile"))
+    open_everything(page, len(trace.graphs))
+    page.locator("[data-view=stages]").click()
+    for stage in STAGES:
+        page.get_by_label("Stage on the right").select_option(stage)
+        shown = page.locator("[data-side=right] .text").evaluate_all(WITHOUT_NOTES)
+        assert shown == [text.rstrip() for text in str(trace.graphs[0].stages[stage]).splitlines()]
 
 
 @pytest.mark.slow

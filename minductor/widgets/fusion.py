@@ -7,7 +7,7 @@ from typing import Any
 from ..debug.traffic import task_bytes
 from ..frontend.graphs import operator_name
 from ..ir.layout import Buffer
-from ..ir.printer import operator_names
+from ..ir.printer import operator_names, shape_text
 from ..ir.program import ExternKernel, buffers_in
 from ..ir.symbols import index_text
 from ..records import GraphTrace
@@ -18,7 +18,7 @@ from ..scheduler.passes import plan_kernel
 from .drawing import Box, lay_out
 from .stages import LoopListings
 
-MAX_TITLE = 26  # characters
+MAX_TITLE, MAX_INPUT_TITLE = 26, 16  # characters
 SMALL_GRAPH = 24  # in a larger one, the weights that only ATen reads are not drawn
 
 
@@ -31,6 +31,7 @@ def task_data(graph: GraphTrace, listings: LoopListings) -> list[dict[str, Any]]
             {
                 "name": operator_name(task.operator) if is_call else task.name,
                 "nest": node.name,
+                "result": next((shape_text(b.layout.size) for b in task.writes), ""),
                 "isKernel": not is_call,
                 "reason": task.reason if is_call else "",
                 "storages": sorted({b.storage.name for b in (*node.reads, *node.writes)}),
@@ -61,7 +62,9 @@ def fusion_data(graph: GraphTrace, listings: LoopListings) -> dict[str, Any]:
     edges = sorted((position[a], position[b]) for b in nodes for a in dependencies.before[b])
     for buffer, readers in _readers(inputs, nodes).items():
         edges += [(len(operations), reader) for reader in readers]
-        operations.append({"title": buffer.name.removeprefix("in_"), "isInput": True})
+        name = buffer.name.removeprefix("in_")
+        title = name if len(name) <= MAX_INPUT_TITLE else "…" + name[1 - MAX_INPUT_TITLE :]
+        operations.append({"title": title, "isInput": True})
     boxes = [Box(op["title"], op.get("detail", ""), op.get("task")) for op in operations]
     traffic = Traffic(graph)
     return {

@@ -2,17 +2,22 @@
 
 import ast
 import collections
+import itertools
 import linecache
 import os
 import re
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 from ..debug.lineage import Frame, Lineage
 from ..records import GraphTrace
 from .lines import Line, coloured, line
 
 Place = tuple[str, int]
+
+MAX_IDLE_LINES = 12
+IDLE = {"tokens", "number"}  # all that a line has if it made no node
 
 
 def source_listing(graphs: Sequence[GraphTrace], lineage: Lineage) -> list[Line]:
@@ -35,7 +40,7 @@ def source_listing(graphs: Sequence[GraphTrace], lineage: Lineage) -> list[Line]
                 called = [lineage.number(frame) for frame in here if not frame.is_innermost]
                 note = breaks.get((file, number))
                 listing.append(line(tokens, made, called, number=number, note=note))
-    return listing or [line("# Dynamo recorded no source lines.")]
+    return _abridged(listing) or [line("# Dynamo recorded no source lines.")]
 
 
 def _graph_break(graph: GraphTrace) -> tuple[Place, str] | None:
@@ -61,20 +66,31 @@ def _excerpts(file: str, used: dict[int, str]) -> list[tuple[int, str]]:
     if not all(n <= len(lines) and code in lines[n - 1] and n > 0 for n, code in used.items()):
         # The file has gone or changed. The trace still knows what these lines said.
         return [(n, used[n] or "# the source of this line is not available") for n in sorted(used)]
-    functions = _functions("\n".join(lines))
-    spans: list[range] = []
-    for number in used:  # in the order in which they first ran
-        holders = [span for span in functions if number in span]
-        spans.append(min(holders, key=len, default=range(number, number + 1)))
-    spans = list(dict.fromkeys(spans))
+    try:
+        tree = ast.parse("\n".join(lines))
+    except (SyntaxError, ValueError):
+        tree = ast.Module([], [])
+    # They stay in the order in which they first ran.
+    spans = dict.fromkeys(_function_at(tree, n) or range(n, n + 1) for n in used)
     outermost = [a for a in spans if not any(a != b and a[0] in b and a[-1] in b for b in spans)]
     return [(span[0], "\n".join(lines[span[0] - 1 : span[-1]])) for span in outermost]
 
 
-def _functions(source: str) -> list[range]:
-    try:
-        nodes = ast.walk(ast.parse(source))
-    except (SyntaxError, ValueError):
-        return []
-    found = (node for node in nodes if isinstance(node, ast.FunctionDef | ast.Lambda))
-    return [range(node.lineno, (node.end_lineno or node.lineno) + 1) for node in found]
+def _function_at(node: Any, number: int) -> range | None:
+    """The lines of the innermost function that holds a line."""
+    span = range(node.lineno, node.end_lineno + 1) if hasattr(node, "lineno") else None
+    if span is not None and number not in span:
+        return None
+    inner = filter(None, (_function_at(child, number) for child in ast.iter_child_nodes(node)))
+    return next(inner, span if isinstance(node, ast.FunctionDef | ast.Lambda) else None)
+
+
+def _abridged(lines: list[Line]) -> list[Line]:
+    """Without the middle of any long stretch that made no node, such as a docstring."""
+    kept = []
+    for matters, group in itertools.groupby(lines, lambda one: bool(one.keys() - IDLE)):
+        run = list(group)
+        if not matters and len(run) > MAX_IDLE_LINES:
+            run[3:-2] = [line([f"c    ⋯ {len(run) - 5} lines"], number=" ")]
+        kept += run
+    return kept

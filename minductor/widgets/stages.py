@@ -1,6 +1,7 @@
 """A traced graph in; a listing of each stage out, with the FX nodes behind every line."""
 
 import collections
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -125,27 +126,26 @@ class LoopListings:
         return lines
 
     def ir(self) -> list[Line]:
-        operations = {operation.name: operation for operation in self.program.operations}
-        notes = _notes(self.graph, "ir")
-        head, *paragraphs, last = str(self.program).split("\n\n")
-        lines = []
-        for text in head.splitlines():
-            name = self.inputs.get(text.split()[1].rstrip(":"))
-            lines.append(line(text, self.numbers([name] if name else [])))
-        for paragraph in paragraphs:
-            texts = paragraph.split("\n")
-            operation = operations[texts[0].split()[1].rstrip(":")]
+        *texts, _, last = str(self.program).split("\n")
+        realized, starts = _notes(self.graph, "ir"), [0]
+        for operation in self.program.operations:
+            later = range(starts[-1], len(texts))
+            starts.append(next(k for k in later if texts[k].startswith(f"# {operation.name}:")) - 1)
+        head, *paragraphs = (texts[a:b] for a, b in itertools.pairwise([*starts, None]))
+        names = (self.inputs.get(text.split()[1].rstrip(":")) for text in head)
+        lines = [line(t, self.numbers([n] if n else [])) for t, n in zip(head, names, strict=True)]
+        for operation, (_, *paragraph) in zip(self.program.operations, paragraphs, strict=True):
             with noting_lines() as found:
                 if isinstance(operation, ExternKernel):
-                    found[texts[-1]] = {origin.node for origin in operation.origins}
+                    found[paragraph[-1].strip()] = {origin.node for origin in operation.origins}
                 else:
                     loops_text(operation)
-            block = self.block(texts, found, operation)
-            for text, one in zip(texts, block, strict=True):
-                if note := notes.get(text.partition(":")[0]):
+            block = self.block(paragraph, found, operation)
+            for text, one in zip(paragraph, block, strict=True):
+                if note := realized.get(text.partition(":")[0]):
                     one["note"] = note
             lines += [line(""), *block]
-        return [*lines, line(""), line(last.strip(), self.numbers([self.output]))]
+        return [*lines, line(""), line(last, self.numbers([self.output]))]
 
     def schedule(self) -> list[Line]:
         lines = []

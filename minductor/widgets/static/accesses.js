@@ -3,7 +3,7 @@
 // `known(nest, point)` gives the text of each step's value there, or undefined. Without values, an
 // index that comes from data is NaN, and so is a mask that does.
 
-const MAX_WORK = 60000; // iterations to try for one click
+const MAX_WORK = 20000; // iterations to try for one click, so that it feels instant
 
 const floorMod = (x, modulus) => ((x % modulus) + modulus) % modulus;
 const INDEX_FUNCTIONS = {
@@ -18,10 +18,10 @@ const INDEX_FUNCTIONS = {
 
 export const countOf = (loops) => loops.reduce((count, [, size]) => count * size, 1);
 
-/** The point that is `number` iterations into `loops`. */
-export function pointAt(loops, number) {
-  const point = {};
-  for (const [name, size] of loops.toReversed()) {
+/** The point that is `number` iterations into `loops`, written over `point`. */
+export function pointAt(loops, number, point = {}) {
+  for (let k = loops.length - 1; k >= 0; k--) {
+    const [name, size] = loops[k];
     point[name] = number % size;
     number = Math.floor(number / size);
   }
@@ -43,7 +43,8 @@ export function coordinatesOf(buffer, position) {
 
 export class Accesses {
   constructor(nests, known) {
-    this.nests = nests;
+    this.order = new Map(nests.map((nest, k) => [nest, k]));
+    this.makers = Map.groupBy(nests, (nest) => nest.store.buffer);
     this.known = known;
   }
 
@@ -82,7 +83,8 @@ export class Accesses {
   /** The iterations that make the same element as `point`: all of a reduction's inner loops. */
   *siblings(nest, point) {
     if (nest.isScatter) return yield point;
-    for (let k = 0; k < Math.min(countOf(nest.inner), MAX_WORK); k++) yield { ...point, ...pointAt(nest.inner, k) };
+    const count = Math.min(countOf(nest.inner), MAX_WORK);
+    for (let k = 0; k < count; k++) yield pointAt(nest.inner, k, { ...point });
   }
 
   /** The positions read to make one element, for each buffer. */
@@ -121,9 +123,9 @@ export class Accesses {
   }
 
   /** The last of `nests` to write an element, and the point at which it does. */
-  maker(nests, buffer, position) {
+  maker(nests, position) {
     for (const nest of nests.toReversed()) {
-      const points = nest.store.buffer === buffer ? this.writers(nest, position) : [];
+      const points = this.writers(nest, position);
       if (points?.length) return { nest, point: points.at(-1) };
     }
     return null;
@@ -131,35 +133,40 @@ export class Accesses {
 
   /** Follow reads back through earlier nests, to the inputs and to the results of ATen calls. */
   sources(nest, point) {
-    const found = new Map(); // the name of a buffer -> a nest that reads it, and the positions
-    const pending = [[nest, point]];
-    const seen = new Set();
-    let [work, isWhole] = [0, true];
-    for (const [reader, at] of pending) {
-      work += countOf(reader.inner) + 4;
-      if (work > MAX_WORK) return { found, isWhole: false };
-      const earlier = this.nests.slice(0, this.nests.indexOf(reader)).reverse();
+    const search = { found: new Map(), pending: [[nest, point]], seen: new Set(), work: 0, isWhole: true };
+    for (const [reader, at] of search.pending) {
+      search.work += reader.isScatter ? 1 : countOf(reader.inner);
+      if (search.work > MAX_WORK) return { ...search, isWhole: false };
       for (const [buffer, positions] of this.reads(reader, at)) {
-        const makers = earlier.filter((other) => other.store.buffer === buffer);
+        const makers = this.makersBefore(reader, buffer).reverse();
         for (const position of positions) {
-          const key = `${buffer} ${makers.length} ${position}`;
-          if (seen.has(key)) continue;
-          seen.add(key);
-          let isMade = false;
-          for (const maker of Number.isNaN(position) ? [] : makers) {
-            const points = work > MAX_WORK ? null : this.writers(maker, position);
-            work += maker.isScatter ? countOf([...maker.outer, ...maker.inner]) : 0;
-            isWhole &&= points !== null;
-            points?.forEach((one) => pending.push([maker, one]));
-            // A scatter that accumulates adds to what was there before.
-            isMade = points?.length > 0 && !(maker.isScatter && maker.store.mode);
-            if (isMade) break;
-          }
-          if (Number.isNaN(position) && makers.length) isWhole = false;
-          else if (!isMade) found.set(buffer, found.get(buffer) ?? { reader, positions: new Set() }).get(buffer).positions.add(position);
+          if (makers.length && this.followBack(search, makers, position)) continue;
+          if (!search.found.has(buffer)) search.found.set(buffer, { reader, positions: new Set() });
+          search.found.get(buffer).positions.add(position);
         }
       }
     }
-    return { found, isWhole };
+    return search;
+  }
+
+  makersBefore(reader, buffer) {
+    const makers = this.makers.get(buffer) ?? [];
+    return makers.filter((maker) => this.order.get(maker) < this.order.get(reader));
+  }
+
+  /** Add the iterations that made an element to the search. False if it is older than all `makers`. */
+  followBack(search, makers, position) {
+    for (const maker of makers) {
+      const points = Number.isNaN(position) || search.work > MAX_WORK ? null : this.writers(maker, position);
+      search.work += maker.isScatter ? countOf([...maker.outer, ...maker.inner]) : 3;
+      search.isWhole &&= points !== null;
+      if (points === null) return true;
+      const key = `${maker.name} ${position}`;
+      if (!search.seen.has(key)) points.forEach((point) => search.pending.push([maker, point]));
+      search.seen.add(key);
+      // A scatter that accumulates adds to what was there before.
+      if (points.length && !(maker.isScatter && maker.store.mode)) return true;
+    }
+    return false;
   }
 }

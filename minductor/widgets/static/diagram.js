@@ -2,7 +2,7 @@
 
 import { clamp, fill, html, listKeys, onKeys, onLayout, reveal, svg } from "./dom.js";
 
-const HUES = [212, 150, 28, 280, 185, 335, 55, 250];
+const HUES = [212, 150, 28, 280, 185, 335, 100, 250];
 const MARGIN = 16;
 const HALO = 7;
 
@@ -103,7 +103,7 @@ export class Diagram {
     this.graph.fusion.edges.forEach((edge, k) => this.edges[k].classList.toggle("inside", isInside(edge)));
     this.operations.forEach((operation, k) => {
       if (operation.isInput) return;
-      const kind = this.graph.tasks[operation.task].isKernel ? "loops" : "call";
+      const kind = this.graph.tasks[operation.task].isKernel ? "kernel" : "call";
       const name = `node ${kind} ${groupOf.has(k) ? "fused" : ""} ${marks.get(k) ?? ""}`;
       this.nodes[k].setAttribute("class", name);
       this.nodes[k].setAttribute("style", hueOf(operation.task));

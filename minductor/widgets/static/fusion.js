@@ -38,7 +38,12 @@ export class FusionView {
     this.diagram = drawing && new Diagram(this.graph, (position) => this.pick(position));
     this.stats = html("div", { class: "stats push" });
     this.status = html("div", { class: "status", role: "status" });
-    this.rows = [this.row(0, "start", "Before fusion"), ...decisions.map((one, k) => this.decisionRow(one, k + 1))];
+    this.last = decisions.length + 1; // after the last decision comes a step that shows only the result
+    this.rows = [
+      this.row(0, "end", "Before fusion"),
+      ...decisions.map((one, k) => this.decisionRow(one, k + 1)),
+      this.row(this.last, "end", "After fusion"),
+    ];
     const attributes = { class: "decisions scroll", role: "listbox", tabindex: 0, "aria-label": "Decisions" };
     this.list = onKeys(html("div", attributes, this.rows), listKeys((by) => this.goTo(this.place.step + by)));
     const picture = this.diagram ? this.canvas() : notice("This graph is too large to draw.");
@@ -66,7 +71,7 @@ export class FusionView {
     const { decisions } = this.fusion;
     const jump = (label, name, by) => button(label, () => this.goTo(this.place.step + by), { class: "icon", "aria-label": name, title: name });
     const oninput = () => this.goTo(Number(this.slider.value));
-    this.slider = html("input", { type: "range", min: 0, max: decisions.length, "aria-label": "Decision", oninput });
+    this.slider = html("input", { type: "range", min: 0, max: this.last, "aria-label": "Decision", oninput });
     this.playButton = button("Play", () => (this.timer ? this.pause() : this.play()), { class: "primary play" });
     const controls = [
       this.playButton,
@@ -97,7 +102,7 @@ export class FusionView {
   }
 
   bytesAt(step) {
-    return (this.fusion.decisions[step - 1] ?? this.fusion).bytes;
+    return (this.fusion.decisions[Math.min(step, this.last - 1) - 1] ?? this.fusion).bytes;
   }
 
   members(nest) {
@@ -105,14 +110,13 @@ export class FusionView {
   }
 
   play() {
-    const count = this.fusion.decisions.length;
     const advance = () => {
       this.show(this.place.step + 1);
-      if (this.place.step === count || !this.element.isConnected) this.pause();
+      if (this.place.step === this.last || !this.element.isConnected) this.pause();
     };
-    this.timer = setInterval(advance, Math.min(BEAT, LONGEST_PLAY / count));
+    this.timer = setInterval(advance, Math.min(BEAT, LONGEST_PLAY / this.last));
     this.playButton.textContent = "Pause";
-    if (this.place.step === count) this.show(0);
+    if (this.place.step === this.last) this.show(0);
     else advance();
   }
 
@@ -128,7 +132,7 @@ export class FusionView {
   }
 
   show(step) {
-    Object.assign(this.place, { step: clamp(step, 0, this.fusion.decisions.length), picked: [] });
+    Object.assign(this.place, { step: clamp(step, 0, this.last), picked: [] });
     this.update();
     reveal(this.list, this.rows[this.place.step]);
     const decision = this.fusion.decisions[this.place.step - 1];
@@ -186,6 +190,7 @@ export class FusionView {
     const invitation = "Click two operations to ask why they are not fused.";
     if (!this.fusion.isOn) return "Fusion is switched off.";
     if (!this.fusion.decisions.length) return `No two loop nests share memory, so there was nothing to decide. ${invitation}`;
+    if (this.place.step === this.last) return `The operations in a shaded group are one kernel. ${invitation}`;
     if (!decision) return `Each box is a loop nest or an ATen call. Press Play to watch the scheduler. ${invitation}`;
     const verb = decision.isFusion ? "Fused" : "Refused";
     return [html("b", {}, `${verb} ${decision.pair.join(" and ")}: `), explanation(decision)];

@@ -83,7 +83,7 @@ export class IndexView {
   /** Go to the iteration that writes an element. Several nests may each write part of a buffer. */
   pick(position) {
     const { nest } = this.place;
-    const made = this.accesses.maker([...this.nests, nest], nest.store.buffer, position);
+    const made = this.accesses.maker([...this.accesses.makers.get(nest.store.buffer), nest], position);
     if (!made) return;
     const isSameReduction = made.nest === nest && !nest.isScatter;
     const inner = isSameReduction ? nest.inner.map(([name]) => [name, this.place.point[name]]) : [];
@@ -103,7 +103,7 @@ export class IndexView {
   /** Go to where an element that this nest reads was made. */
   follow(name, position) {
     const { nest, point, trail } = this.place;
-    const made = this.accesses.maker(this.earlier(), name, position);
+    const made = this.accesses.maker(this.accesses.makersBefore(nest, name), position);
     if (!made) return;
     trail.push([nest, point]);
     this.go(made.nest, made.point);
@@ -113,10 +113,6 @@ export class IndexView {
   goBack() {
     this.go(...this.place.trail.pop());
     this.result.focus({ preventScroll: true });
-  }
-
-  earlier() {
-    return this.nests.slice(0, this.nests.indexOf(this.place.nest));
   }
 
   draw() {
@@ -147,7 +143,7 @@ export class IndexView {
   }
 
   isMadeEarlier(name) {
-    return this.earlier().some((nest) => nest.store.buffer === name);
+    return this.accesses.makersBefore(this.place.nest, name).length > 0;
   }
 
   readGrid(name, marked) {

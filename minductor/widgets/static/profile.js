@@ -92,7 +92,7 @@ export class ProfileView {
       html(
         "tr",
         { "data-step": row.step, onclick: () => this.choose(row.step) },
-        html("td", { title: row.name }, html("code", {}, row.name)),
+        html("td", { title: row.name }, html("code", {}, row.name, !row.isKernel && html("span", { class: "faint" }, ` ${row.result}`))),
         [1, 2, 3].map((k) => cell(row, k)),
       );
     fill(this.body, this.rows.map(line));
