@@ -1,0 +1,72 @@
+"""Lower an operator
+
+`torch.special.spherical_bessel_j0` has no lowering, although it is only `sin(x) / x`. That formula
+gives NaN in two places where eager does not: at zero the answer is 1, and at either infinity it
+is 0. Write the lowering, for `float32` and `float64`. NaN should still give NaN.
+
+You will need `ops.sin`, `ops.fabs`, `ops.eq(a, b)` and `ops.where(condition, a, b)`. A Python
+number may stand for one operand of each pair.
+"""
+
+import math
+
+from minductor.extend import Pointwise, TensorBox, ops
+
+
+def lower_bessel(x: TensorBox) -> TensorBox:
+    # BEGIN SOLUTION
+    def inner_fn(index):
+        value = x.load(index)
+        finite = ops.where(ops.eq(value, 0), 1, ops.sin(value) / value)
+        return ops.where(ops.eq(ops.fabs(value), math.inf), 0, finite)
+
+    return Pointwise.create(device=x.device, dtype=x.dtype, inner_fn=inner_fn, ranges=x.size)
+    # END SOLUTION
+
+
+# END OF CELL
+
+
+def lowering_of(formula):
+    def lowering(x):
+        inner_fn = lambda index: formula(x.load(index))
+        return Pointwise.create(device=x.device, dtype=x.dtype, inner_fn=inner_fn, ranges=x.size)
+
+    return lowering
+
+
+def without_infinities(value):
+    return ops.where(ops.eq(value, 0), 1, ops.sin(value) / value)
+
+
+def losing_nan(value):
+    return ops.where(ops.fabs(value) < math.inf, without_infinities(value), 0)
+
+
+def realizing(x):
+    x.realize()
+    return lower_bessel(x)
+
+
+def declining(x):
+    from minductor.extend import Decline
+
+    raise Decline("ATen can do it")
+
+
+ANSWER = lower_bessel
+LEVEL = "warm-up"
+HINTS = [
+    "Follow `lower_hermite`: write an `inner_fn` that calls `x.load(index)`, and return a "
+    "`Pointwise` with the device, dtype and size of `x`.",
+    "An `inner_fn` cannot use `if` on an element. Compute `sin(x) / x` everywhere, and then use "
+    "one `ops.where` for each special case.",
+]
+WRONG = [
+    (lowering_of(lambda value: ops.sin(value) / value), "result is wrong on (float32[2])"),
+    (lowering_of(without_infinities), "result is wrong on (float32[3])"),
+    (lowering_of(losing_nan), "result is wrong on (float32[3])"),
+    (lowering_of(lambda value: 1 if value < 1e-9 else ops.sin(value) / value), "ops.where"),
+    (realizing, "was not inlined"),
+]
+BORROWED = [(declining, "left to ATen")]

@@ -1,0 +1,118 @@
+"""Checks for the chapter on the loop IR."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...ir import ops
+from ...ir.layout import Buffer, Layout
+from ...ir.symbols import ZERO
+from ...ir.tensors import TensorBox
+from ...ir.values import Value
+from ...lowering.pointwise import elementwise
+from ..authorship import watched
+from ..checking import compare, exercise, require, samples
+
+aten = torch.ops.aten
+
+INTERPRETED = {"target": "interpreter"}  # which checks every position
+
+
+@exercise()
+def lower_bessel(answer: Callable[..., Any]) -> str:
+    def function(x: Tensor) -> Tensor:
+        return torch.special.spherical_bessel_j0(x * 2) * 3
+
+    cases = [
+        (torch.tensor([0.0, -1.0]),),
+        (torch.tensor([math.inf, -math.inf, math.nan]),),
+        (torch.tensor([[1e-30, -1e-4, 0.2], [-7.0, 20.0, 1e6]], dtype=torch.float64),),
+    ]
+    options = {**INTERPRETED, "lowerings": {aten.special_spherical_bessel_j0: watched(answer)}}
+    for (graph,) in (trace.graphs for trace in compare(function, cases, options=options)):
+        require(not graph.fallbacks, "The values are right, but the operator was left to ATen.")
+        require(
+            len(graph.stages["ir"].operations) == 1,
+            f"The values are right, but something was not inlined.\n{graph.stages['ir']}",
+        )
+    return f"It is inlined with the multiplications on either side.\n{graph.stages['schedule']}"
+
+
+@exercise()
+def lower_mm(answer: Callable[..., Any]) -> str:
+    def layer(a: Tensor, b: Tensor) -> Tensor:
+        return torch.relu((a * 2) @ b + 1)
+
+    # Positive numbers, so that relu hides no mistake and the sums do not cancel.
+    sizes = [(2, 2, 2), (20, 16, 3), (3, 17, 2)]
+    cases = [
+        (torch.rand(rows, terms), torch.rand(terms, columns)) for rows, terms, columns in sizes
+    ]
+    options = {**INTERPRETED, "lowerings": {aten.mm.default: watched(answer)}}
+    *short, long = (trace.graphs[0] for trace in compare(layer, cases, options=options))
+    for graph, (_, terms, _) in zip(short, sizes, strict=False):
+        require(not graph.fallbacks, f"A product with sums of {terms} terms was left to ATen.")
+        require(
+            len(graph.kernels) == 1,
+            f"The values are right, but it takes {len(graph.kernels)} kernels."
+            f"\n{graph.stages['schedule']}",
+        )
+    require(long.fallbacks, "A product with sums of 17 terms should be left to ATen.")
+    return f"The product has fused with its neighbours.\n{graph.stages['schedule']}"
+
+
+def _formulas() -> dict[str, tuple[Value, bool]]:
+    """Each formula, and whether the exercise's table proves it. The others do go below zero."""
+    layout = Layout.dense([])
+    buffers = (Buffer(name, torch.float32, torch.device("cpu"), layout) for name in "xy")
+    x, y = (ops.load(buffer, ZERO) for buffer in buffers)
+    exp, fabs = ops.exp, ops.fabs
+    return {
+        "x": (x, False),
+        "exp(x)": (exp(x), True),
+        "fabs(x) + 2": (fabs(x) + 2, True),
+        "exp(x) + -2": (exp(x) + -2, False),
+        "exp(x) + y": (exp(x) + y, False),
+        "exp(x) - fabs(y)": (exp(x) - fabs(y), False),
+        "x * y": (x * y, False),
+        "x * x": (x * x, True),
+        "exp(x) * y": (exp(x) * y, False),
+        "fabs(x) * fabs(y)": (fabs(x) * fabs(y), True),
+        "maximum(x, y)": (ops.maximum(x, y), False),
+        "maximum(x, exp(y))": (ops.maximum(x, exp(y)), True),
+        "minimum(x, exp(y))": (ops.minimum(x, exp(y)), False),
+        "minimum(fabs(x), exp(y))": (ops.minimum(fabs(x), exp(y)), True),
+        "where(x < y, fabs(x), y)": (ops.where(x < y, fabs(x), y), False),
+        "where(x < y, x, fabs(y))": (ops.where(x < y, x, fabs(y)), False),
+        "where(x < y, fabs(x), 0)": (ops.where(x < y, fabs(x), 0), True),
+        "sin(fabs(x) + 2)": (ops.sin(fabs(x) + 2), False),
+        "(x - y) * (x - y) + fabs(y) * 3": ((x - y) * (x - y) + fabs(y) * 3, True),
+    }
+
+
+@exercise()
+def never_negative(answer: Callable[[Value], Any]) -> str:
+    for text, (value, is_provable) in _formulas().items():
+        if answer(value):
+            require(is_provable, f"It returned True for {text}, which can be less than zero.")
+        else:
+            require(not is_provable, f"It returned False for {text}, which the table can prove.")
+
+    handler = watched(answer)
+
+    def lower_relu(x: TensorBox) -> TensorBox:
+        return elementwise(lambda value: value if handler(value) else ops.maximum(value, 0), x)
+
+    def function(x: Tensor, y: Tensor) -> Tensor:
+        return torch.relu(torch.relu(x - y) * x.exp() + y * y)
+
+    options = {**INTERPRETED, "lowerings": {aten.relu: lower_relu}}
+    (trace,) = compare(function, [samples((50,), (50,))], options=options)
+    program = trace.graphs[0].stages["ir"]
+    kept = sum(v.op == "maximum" for nest in program.operations for v in nest.body.values)
+    text = "relu(relu(x - y) * exp(x) + y * y)"
+    require(kept == 1, f"Only the inner comparison of {text} should be left.\n{program}")
+    return f"In {text}, your handler proved that the outer relu does nothing.\n{program}"
