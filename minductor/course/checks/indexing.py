@@ -1,0 +1,157 @@
+"""Checks for the chapter on indexing."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import sympy
+import torch
+import torch.nn.functional as F
+from sympy import Expr, Integer
+
+from ...ir.symbols import (
+    FloorDiv,
+    Index,
+    ModularIndexing,
+    SizeVar,
+    index_text,
+    loop_var,
+)
+from ...ir.tensors import TensorBox, View
+from ..authorship import watched
+from ..checking import compare, describe, exercise, require
+
+aten = torch.ops.aten
+
+INTERPRETED = {"target": "interpreter"}  # which checks every position
+
+
+def _numbered(*size: int) -> torch.Tensor:
+    """A tensor that holds its own positions, so that feedback shows where an element came from."""
+    return torch.arange(torch.Size(size).numel()).view(size)
+
+
+@exercise()
+def antidiagonal(answer: Callable[[int], Any]) -> str:
+    for n in (2, 3, 4, 7):
+        layout = answer(n)
+        require(
+            isinstance(layout, tuple | list) and [type(number) for number in layout] == [int, int],
+            f"It should return two whole numbers, a stride and an offset, not {describe(layout)}.",
+        )
+        stride, offset = layout
+        positions = [offset + stride * i for i in range(n)]
+        wanted = _numbered(n, n).flip(1).diagonal().tolist()
+        require(
+            positions == wanted,
+            f"For n = {n} that gives the positions {positions}. The antidiagonal is at {wanted}.",
+        )
+    (trace,) = compare(
+        lambda x: (x + 100).as_strided([n], [stride], offset) * 2,
+        [(_numbered(n, n),)],
+        reference=lambda x: (x + 100).flip(1).diagonal() * 2,
+        options=INTERPRETED,
+    )
+    (load,) = trace.graphs[0].stages["ir"].operations[-1].body.loads
+    return f"For n = {n}, the kernel reads {load.detail.name}[{index_text(load.index)}]."
+
+
+@exercise()
+def lower_pixel_shuffle(answer: Callable[..., Any]) -> str:
+    def function(x: torch.Tensor, r: int) -> torch.Tensor:
+        return F.pixel_shuffle(x + 100, r) - 100
+
+    options = {**INTERPRETED, "lowerings": {aten.pixel_shuffle: watched(answer)}}
+    cases = [(_numbered(4, 1, 1), 2), (_numbered(8, 2, 3), 2), (_numbered(2, 2, 18, 2, 2), 3)]
+    traces = compare(function, cases, options=options)
+    traces += compare(
+        lambda x: function(x, 2), [(_numbered(3, 8, 5, 6),)], options=options, dynamic=True
+    )
+    for (graph,) in (trace.graphs for trace in traces):
+        require(not graph.fallbacks, "The values are right, but the operator was left to ATen.")
+        require(
+            len(graph.stages["ir"].operations) == 1,
+            "The values are right, but the lowering made a buffer of its own. A view needs none."
+            f"\n{graph.stages['ir']}",
+        )
+    (kernel,) = traces[1].graphs[0].stages["schedule"].kernels
+    return f"The scheduler split your loops to remove the divisions.\n{kernel}"
+
+
+@exercise()
+def nested_remainders(answer: Callable[[Expr, Expr], Any]) -> str:
+    def rule(x: Expr, modulus: Expr) -> Expr:
+        result = answer(x, modulus)
+        require(isinstance(result, Expr), f"Expected a sympy expression, not {describe(result)}.")
+        return result
+
+    for x, modulus, remainders in _remainder_cases():
+        before, after = ModularIndexing(x, 1, modulus), rule(x, modulus)
+        _require_equal(before, after)
+        require(
+            after.count(ModularIndexing) <= remainders,
+            f"An inner remainder is still there in {index_text(before)}."
+            f"\nIt became {index_text(after)}",
+        )
+
+    def lower_roll(x: TensorBox, shifts: Sequence[int], dims: Sequence[int]) -> TensorBox:
+        def reindex(index: Index) -> Index:
+            row, column = index
+            return [row, rule(column - shifts[0], x.size[1])]
+
+        return View.create(x, x.size, reindex)
+
+    def further(x: torch.Tensor) -> torch.Tensor:
+        return x.roll(2, 1).roll(1, 1) + 100
+
+    def there_and_back(x: torch.Tensor) -> torch.Tensor:
+        return x.roll(2, 1).roll(-2, 1) + 100
+
+    cases = [(_numbered(4, 6),)]
+    options = {**INTERPRETED, "lowerings": {aten.roll: watched(lower_roll)}}
+    compare(further, cases, options=options)
+    for dynamic in (True, False):
+        (trace,) = compare(there_and_back, cases, options=options, dynamic=dynamic)
+        (kernel,) = trace.graphs[0].stages["schedule"].kernels
+        require("%" not in str(kernel), f"Two opposite rolls still take a remainder.\n{kernel}")
+    return f"With your rule, two opposite rolls cancel, and their loops merge.\n{kernel}"
+
+
+def _remainder_cases() -> Iterator[tuple[Expr, Expr, int]]:
+    """A sum, a modulus, and how many remainders may be left. The simplest come first."""
+    i, j = loop_var("i", Integer(26)), loop_var("j", Integer(7))
+    n, six = SizeVar.create("n", 2, sympy.oo, 6), Integer(6)
+
+    def mod(x: Expr, modulus: Expr | int) -> Expr:
+        return ModularIndexing(x, 1, modulus)
+
+    yield i + 1, six, 1
+    yield mod(i, 6), six, 1
+    yield mod(i + 2, 6) + 4, six, 1
+    yield mod(i, 4) + 1, six, 2
+    yield mod(i, 3) + 4, six, 2
+    yield mod(i, 12) + 1, six, 1
+    yield ModularIndexing(i, 2, 6) + 1, six, 1
+    yield FloorDiv(mod(i, 6), 4) + 1, six, 2
+    yield mod(mod(i, 6), 4) + 1, six, 3
+    yield 5 - mod(i - 3, 6), six, 1
+    yield 5 * mod(i, 6) + mod(j, 18) + mod(i + j, 5), six, 2
+    yield mod(i - 2, n) + 2, n, 1
+    yield mod(i, 2 * n) + mod(j, n + 1), n, 2
+    yield mod(i, n) + 1, six, 2  # n is 6 only in the traced call
+
+
+def _require_equal(before: Expr, after: Expr) -> None:
+    variables = sorted(before.free_symbols, key=str)
+    require(after.free_symbols <= set(variables), f"It has a new variable in it: {after}.")
+    ranges = [(2, 5, 6) if isinstance(v, SizeVar) else range(v.size) for v in variables]
+    first, second = (compile(index_text(expr), "index", "eval") for expr in (before, after))
+    for numbers in itertools.product(*ranges):
+        point = {var.name: number for var, number in zip(variables, numbers, strict=True)}
+        expected, actual = eval(first, {}, point), eval(second, {}, point)
+        place = ", ".join(f"{name} = {number}" for name, number in point.items())
+        require(
+            actual == expected,
+            f"The rule changes the value of {index_text(before)}.\nIt became {index_text(after)}"
+            f"\nAt {place} that is {actual}, and should be {expected}",
+        )
