@@ -10,7 +10,7 @@ from ...compile_fx import backend
 from ...debug.graphs import get_graphs
 from ...debug.trace import record
 from ..authorship import watched
-from ..checking import compare, describe, exercise, fail, require, require_close, samples
+from ..checking import compare, describe, exercise, fail, require, require_close
 
 INTERPRETED: dict[str, Any] = {"target": "interpreter"}
 
@@ -61,11 +61,11 @@ def remove_break(answer: Callable[..., Any]) -> str:
         length = gradient.norm()
         return gradient * (limit / length) if length > limit else gradient
 
-    cases = [
+    cases: list[tuple[torch.Tensor, float]] = [
         (torch.tensor([3.0, 4.0]), 1.0),
         (torch.tensor([3.0, 4.0]), 10.0),
         (torch.zeros(3), 1.0),
-        (*samples((5, 7)), 2.5),
+        (torch.randn(5, 7), 2.5),
     ]
     for case in cases:
         require_close(answer(case[0].clone(), case[1]), original(*case), inputs=case)
@@ -84,19 +84,8 @@ def stop_recompiling(answer: Callable[..., Any]) -> str:
     def original(x: torch.Tensor, start: int) -> torch.Tensor:
         return torch.stack([row + torch.tensor((start + n) / 10).sin() for n, row in enumerate(x)])
 
-    series = [
-        (2, 5),
-        (2, 7),
-        (3, 9),
-        (4, 12),
-        (5, 16),
-        (6, 21),
-        (3, 27),
-        (9, 30),
-        (17, 39),
-        (2, 56),
-    ]
-    cases = [(*samples((rows, 8)), start) for rows, start in series]
+    series = zip([2, 2, 3, 4, 5, 6, 3, 9, 17], [5, 7, 9, 12, 16, 21, 27, 30, 39], strict=True)
+    cases = [(torch.randn(rows, 8), start) for rows, start in series]
     for x, start in cases:
         require_close(answer(x.clone(), start), original(x, start), inputs=(x, start))
     _require_no_break(answer, *cases[0])

@@ -50,7 +50,7 @@ def decompose_logaddexp(answer: Callable[..., Any]) -> str:
     compare(torch.logaddexp, [samples((2,), (2,)), samples((3, 1), (5,))], options=options)
 
     inf, nan = math.inf, math.nan
-    groups = {
+    groups: dict[str, list[tuple[float, float]]] = {
         "large values": [(100, 99), (-1000, -1001), (200, -200), (3e38, -3e38), (-500, -500)],
         "tiny results": [(0, -20), (0, -12), (1e-10, -40)],
         "infinities": [(-inf, 1), (inf, 1), (inf, -inf), (-inf, -inf), (inf, inf)],
