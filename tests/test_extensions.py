@@ -88,6 +88,15 @@ def test_every_operator_set_runs(name, dynamic):
     assert "mm" in fallbacks(trace) and (kernels(trace) or name == "aten")
 
 
+def test_prims_keeps_whole_what_pytorch_decomposes_by_mutation():
+    def function(x):
+        return F.pad(x, (1, 2)).diagonal_scatter(torch.tensor([1.0, 2.0])) + 1
+
+    trace = minductor.explain(function, x := torch.randn(2, 3), options={"operator_set": "prims"})
+    torch.testing.assert_close(trace.result, function(x))
+    assert "prims.add.default" in simplified(trace)
+
+
 def test_a_pre_grad_pass_is_differentiated():
     def sin_to_tanh(graph):
         for node in graph.find_nodes(op="call_function", target=torch.sin):

@@ -41,6 +41,7 @@ CONFIGURATIONS = {
     "triton": Configuration(options={"target": "triton"}),
     "triton_backward": Configuration(backward=True, options={"target": "triton", **LOW_THRESHOLDS}),
     "low_thresholds": Configuration(options=LOW_THRESHOLDS),
+    "prims": Configuration(backward=True, options={"operator_set": "prims"}),
     "backward": Configuration(backward=True),
     "dynamic": Configuration(dynamic=True),
     "noncontiguous": Configuration(noncontiguous=True),

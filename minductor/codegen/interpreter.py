@@ -53,7 +53,10 @@ def _run(steps: Sequence[Step], state: Iterations) -> int:
     faults = 0
     for step in steps:
         if isinstance(step, Loop):
-            faults |= _run(step.steps, _enter(state, step.var))
+            inside = _enter(state, step.var)
+            start, position, stop = map(inside.index, (step.start, step.var, step.stop))
+            inside.active &= state.active[..., None] & (start <= position) & (position < stop)
+            faults |= _run(step.steps, inside)
         elif state.active.size:
             faults |= state.run(step)
     return faults

@@ -42,6 +42,9 @@ KEPT_WHOLE = """
     isin take max_unpool2d max_unpool3d bernoulli
 """
 
+# PyTorch's decompositions of these write to a tensor or hide a constant, which tracing forbids.
+NOT_TO_PRIMS = "constant_pad_nd diagonal_scatter complex polar _chunk_cat lift_fresh"
+
 FOR_EACH = "abs add addcdiv addcmul copy div lerp mul neg pow reciprocal sign sqrt sub"
 
 OURS: Table = {}
@@ -90,7 +93,9 @@ def _operator_set(name: str) -> Table:
     if name == "core_aten":
         return dict(core_aten_decompositions().items())
     if name == "prims":
-        return _only_for(SUPPORTED, every_decomposition)
+        unusable = set(overloads(*_operators(NOT_TO_PRIMS)))
+        table = {op: f for op, f in every_decomposition.items() if op not in unusable}
+        return _only_for(SUPPORTED, table)
     whole = set(overloads(*_operators(KEPT_WHOLE)))
     core = {op: f for op, f in core_aten_decompositions().items() if op not in whole}
     table = core | get_decompositions(_operators(ALSO_DECOMPOSED)) | OURS

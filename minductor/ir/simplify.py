@@ -5,6 +5,7 @@ two loops touch the same element. Every rule here holds for negative operands to
 index is negative where it is masked off. Inductor's is `simplify_with_ranges` in `sizevars.py`.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
@@ -98,7 +99,14 @@ def _within(x: Expr, size: Expr) -> bool:
 def _with_positive_divisor(
     otherwise: Callable[[Expr, Expr], Expr],
 ) -> Callable[[Callable[[Expr, Expr], Expr]], Callable[[Expr, Expr], Expr]]:
-    return lambda rules: cached(lambda x, d: rules(x, d) if is_divisor(d) else otherwise(x, d))
+    def decorate(rules: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr]:
+        @functools.wraps(rules)
+        def apply(x: Expr, divisor: Expr) -> Expr:
+            return rules(x, divisor) if is_divisor(divisor) else otherwise(x, divisor)
+
+        return cached(apply)
+
+    return decorate
 
 
 @_with_positive_divisor(otherwise=FloorDiv)

@@ -34,7 +34,7 @@ def split_if_long(nest: LoopNest, workers: int, work: int, log: list[Decision]) 
         reason = "its contiguous runs are too short to fill a vector"
         halves = _in_two(nest, member.body.stores[0], [], nest.inner[-1:], nest.inner[:-1])
     elif (steps := results // WIDE if walks_columns(nest) else results) < workers:
-        reason = f"{results} results cannot occupy every thread"
+        reason = f"it has too few results ({results}) to occupy every thread"
         # A few chunks for each worker, so long as each is still worth a step.
         most = hint(iterations(nest.inner)) // max(work // 32, 1)
         chunks = min(4 * workers // max(steps, 1), most)
