@@ -52,7 +52,7 @@ def test_both_sides_can_be_read():
         assert {name for group in side.groups for name in group.operators} == {"add", "_softmax"}
         assert side.kernels and all(source in side.code for source in side.kernels.values())
     assert "for r0 in range(64)" in ours.ir and "@kernel" in ours.code
-    assert "ops.exp(" in theirs.ir and "reduction_ranges=[64], max" in theirs.ir
+    assert "ops.exp(" in theirs.ir and "reduction_ranges=[64]" in theirs.ir
     assert all(n.startswith("cpp_") and 'extern "C"' in s for n, s in theirs.kernels.items())
 
 

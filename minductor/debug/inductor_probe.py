@@ -118,11 +118,12 @@ def _operation_text(operation: Any) -> str:
             arguments.insert(0, _called(operation))
         return f"{name} = {type(operation).__name__}({', '.join(arguments)})"
     loops = operation.data
-    details = [str(loops.dtype), f"ranges={list(loops.ranges)}"]
+    kind, ranges = str(loops.dtype), f"ranges={list(loops.ranges)}"
     if loops.get_reduction_type():
-        details += [f"reduction_ranges={loops.get_reduction_size()}, {loops.get_reduction_type()}"]
-    inner_fn = textwrap.indent(loops.inner_fn_str().strip(), "    ")
-    return f"{name} = {type(loops).__name__}({', '.join(details)})\n{inner_fn}"
+        kind += f", {loops.get_reduction_type()}"
+        ranges += f", reduction_ranges={loops.get_reduction_size()}"
+    body = textwrap.indent(f"{ranges}\n{loops.inner_fn_str().strip()}", "    ")
+    return f"{name} = {type(loops).__name__}({kind})\n{body}"
 
 
 def _groups(nodes: Sequence[Any]) -> Iterator[Group]:

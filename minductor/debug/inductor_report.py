@@ -18,8 +18,7 @@ TITLES = {
     "code": "Whole module",
 }
 
-# The colours are the page's own, or see-through, so they suit any theme. With no script and no
-# style sheet, it also shows in a notebook that is not trusted.
+# The colours are the page's own, or see-through, so they suit any theme.
 FRAME = "width:100%;contain:inline-size;margin-bottom:.6em"
 COLUMNS = "display:grid;grid-template-columns:repeat(auto-fit,minmax(min(19em,100%),1fr));gap:.5em"
 COLUMN = "min-width:0;border:1px solid #8885;border-radius:6px;background:#8881"
