@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 from pathlib import Path
 
 import nbformat
@@ -57,7 +58,10 @@ def exists():
     def exists(name):
         if "/" not in name and not name.endswith(".py"):
             return all(word in sources for word in re.findall(r"\w+", name))
-        is_header = (INDUCTOR.parent / "include" / name).exists()
+        # A wheel keeps torch's headers inside the package, and conda keeps them beside Python's.
+        is_header = any(
+            Path(root, "include", name).exists() for root in (INDUCTOR.parent, sys.prefix)
+        )
         return is_header or any(path.match(name) for path in paths)
 
     return exists
