@@ -5,7 +5,7 @@ import collections
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "minductor"
-NOT_THE_COMPILER = ("runtime", "debug", "course")
+NOT_THE_COMPILER = ("runtime", "debug", "conformance", "widgets", "course", "__main__.py")
 
 
 def lines_of_code(source):
@@ -23,7 +23,8 @@ if __name__ == "__main__":
     counts = collections.Counter()
     for path in sorted(PACKAGE.rglob("*.py")):
         part = path.relative_to(PACKAGE).parts[0]
-        counts["top level" if part.endswith(".py") else part] += lines_of_code(path.read_text())
+        is_top_level = part.endswith(".py") and part not in NOT_THE_COMPILER
+        counts["top level" if is_top_level else part] += lines_of_code(path.read_text())
     counts["the compiler"] = sum(n for part, n in counts.items() if part not in NOT_THE_COMPILER)
     for part, count in counts.items():
         print(f"{count:6} {part}")
