@@ -74,7 +74,7 @@ def test_the_live_explorer(lab):
     line(lab, "left", "rows.sqrt()").click()
     assert any("sqrt(" in text for text in lit(lab, "right"))
 
-    # Were Lab to get these keys, it would move to another cell, add one, and delete one.
+    # Were Lab to get these keys, it would leave this cell and add two more.
     count = lab.locator(".jp-Cell").count()
     for key in ("ArrowUp", "a", "a"):
         lab.keyboard.press(key)

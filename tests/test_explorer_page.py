@@ -401,7 +401,7 @@ def test_explorers_share_a_page_and_follow_its_theme(visit, trace):
 LOADS_THAT_DIFFER = """view => [...view.querySelectorAll(".load")].flatMap(load => {
     const [place, value] = [".here b", ".value"].map(part => load.querySelector(part)?.textContent);
     const cells = [...view.querySelectorAll(".reads td")].map(cell => cell.title);
-    return cells.filter(title => title.startsWith(`${place} = `) && title !== `${place} = ${value}`);
+    return cells.filter(text => text.startsWith(`${place} = `) && text !== `${place} = ${value}`);
 })"""
 
 

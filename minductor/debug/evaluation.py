@@ -116,7 +116,7 @@ class Recorder(Target):
             scalars = dict(zip(plan.scalar_parameters, arguments[count:], strict=True))
             sizes_agree = all(scalars[var.name] == var.hint for var in plan.sizes)
             if not sizes_agree or any(_shape(b) != t.shape for b, t in tensors.items()):
-                raise ValueError("its sizes are not those that it was traced with")
+                raise ValueError("some of its sizes depend on data, and those shown are guesses")
             self.record(self.nests[plan.name], tensors, scalars)
 
         return KernelCode.calling(run, plan, listing="")

@@ -47,7 +47,7 @@ def fusion_data(graph: GraphTrace, listings: LoopListings) -> dict[str, Any]:
     nodes, program = schedule.unfused, schedule.program
     task_of = {name: k for k, node in enumerate(schedule.fused) for name in node.name.split("_")}
     outputs = set(buffers_in(program.outputs))
-    operations = [
+    operations: list[dict[str, Any]] = [
         {
             **_label(node),
             "task": task_of[node.name],

@@ -9,6 +9,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+STYLES = ("explorer", "stages", "fusion", "index", "memory", "profile")
 IMPORT = re.compile(r'^import [^;]* from "\./(.*)";\n', re.MULTILINE)
 
 
@@ -29,7 +30,8 @@ def script() -> str:
             modules[name] = re.sub("^export ", "", IMPORT.sub("", source), flags=re.MULTILINE)
 
     include("explorer.js")
-    return "\n".join([f"const STYLE = {to_json(_static('explorer.css'))};", *modules.values()])
+    style = " ".join(word for name in STYLES for word in _static(f"{name}.css").split())
+    return "\n".join([f"const STYLE = {to_json(style)};", *modules.values()])
 
 
 def to_json(data: Any) -> str:

@@ -42,7 +42,7 @@ def caveat(graph: GraphTrace) -> str:
     written = {buffer.storage for op in program.operations for buffer in op.writes}
     calls = (op.operator for op in program.operations if isinstance(op, ExternKernel))
     if any(torch.Tag.nondeterministic_seeded in getattr(call, "tags", ()) for call in calls):
-        return "Random numbers have been drawn afresh."
+        return "Any random numbers have been drawn afresh."
     if written & {buffer.storage for buffer in buffers_in(program.inputs)}:
         return "This graph changes an input, so these are the values of a further call."
     return ""

@@ -28,14 +28,17 @@ export function pointAt(loops, number, point = {}) {
   return point;
 }
 
-export const numberOf = (loops, point) => loops.reduce((number, [name, size]) => number * size + point[name], 0);
+export const numberOf = (loops, point) =>
+  loops.reduce((number, [name, size]) => number * size + point[name], 0);
 
-export const positionOf = (buffer, coordinates) => coordinates.reduce((sum, i, k) => sum + i * buffer.stride[k], 0);
+export const positionOf = (buffer, coordinates) =>
+  coordinates.reduce((sum, i, k) => sum + i * buffer.stride[k], 0);
 
 export function coordinatesOf(buffer, position) {
   const coordinates = buffer.size.map(() => 0);
   for (const k of [...buffer.size.keys()].sort((a, b) => buffer.stride[b] - buffer.stride[a])) {
-    if (buffer.stride[k] > 0) coordinates[k] = Math.min(Math.floor(position / buffer.stride[k]), buffer.size[k] - 1);
+    if (buffer.stride[k] > 0)
+      coordinates[k] = Math.min(Math.floor(position / buffer.stride[k]), buffer.size[k] - 1);
     position -= coordinates[k] * buffer.stride[k];
   }
   return coordinates;
@@ -118,22 +121,32 @@ export class Accesses {
     const size = nest.outer.map((loop) => loop[1]);
     const stride = nest.outer.map(([name]) => at({ ...origin, [name]: 1 }) - at(origin));
     const place = coordinatesOf({ size, stride }, position - at(origin));
-    const point = { ...origin, ...Object.fromEntries(nest.outer.map(([name], k) => [name, place[k]])) };
+    const point = {
+      ...origin,
+      ...Object.fromEntries(nest.outer.map(([name], k) => [name, place[k]])),
+    };
     return place.every((i) => i >= 0) && at(point) === position ? [point] : [];
   }
 
-  /** The last of `nests` to write an element, and the point at which it does. */
+  /** The last of `nests` to write an element, and the point at which it does; if known. */
   maker(nests, position) {
     for (const nest of nests.toReversed()) {
       const points = this.writers(nest, position);
-      if (points?.length) return { nest, point: points.at(-1) };
+      if (points === null) return null;
+      if (points.length) return { nest, point: points.at(-1) };
     }
     return null;
   }
 
   /** Follow reads back through earlier nests, to the inputs and to the results of ATen calls. */
   sources(nest, point) {
-    const search = { found: new Map(), pending: [[nest, point]], seen: new Set(), work: 0, isWhole: true };
+    const search = {
+      found: new Map(),
+      pending: [[nest, point]],
+      seen: new Set(),
+      work: 0,
+      isWhole: true,
+    };
     for (const [reader, at] of search.pending) {
       search.work += reader.isScatter ? 1 : countOf(reader.inner);
       if (search.work > MAX_WORK) return { ...search, isWhole: false };
@@ -154,10 +167,11 @@ export class Accesses {
     return makers.filter((maker) => this.order.get(maker) < this.order.get(reader));
   }
 
-  /** Add the iterations that made an element to the search. False if it is older than all `makers`. */
+  /** Add the iterations that made an element to the search. False if none of `makers` did. */
   followBack(search, makers, position) {
     for (const maker of makers) {
-      const points = Number.isNaN(position) || search.work > MAX_WORK ? null : this.writers(maker, position);
+      const points =
+        Number.isNaN(position) || search.work > MAX_WORK ? null : this.writers(maker, position);
       search.work += maker.isScatter ? countOf([...maker.outer, ...maker.inner]) : 3;
       search.isWhole &&= points !== null;
       if (points === null) return true;

@@ -11,7 +11,14 @@ export const hueOf = (position) => `--hue: ${HUES[position % HUES.length]}`;
 
 function outline([x, y, width, height], padding, attributes) {
   const [w, h] = [width + 2 * padding, height + 2 * padding];
-  return svg("rect", { x: x - w / 2, y: y - h / 2, width: w, height: h, rx: 6 + padding, ...attributes });
+  return svg("rect", {
+    x: x - w / 2,
+    y: y - h / 2,
+    width: w,
+    height: h,
+    rx: 6 + padding,
+    ...attributes,
+  });
 }
 
 function arrow(points) {
@@ -40,7 +47,12 @@ export class Diagram {
     // It shrinks to fit, but only while its text can still be read.
     const style = `--width: ${width}px; --aspect: ${width / height}`;
     const picture = svg("svg", { viewBox, style }, this.halos, this.edges, this.tie, this.nodes);
-    const attributes = { class: "diagram scroll", tabindex: 0, role: "listbox", "aria-label": "Operations" };
+    const attributes = {
+      class: "diagram scroll",
+      tabindex: 0,
+      role: "listbox",
+      "aria-label": "Operations",
+    };
     this.element = html("div", attributes, picture);
 
     const last = this.operations.findLastIndex((operation) => !operation.isInput);
@@ -50,7 +62,13 @@ export class Diagram {
     };
     const pick = () => onpick(this.cursor);
     const sideways = { ArrowLeft: () => move(-1), ArrowRight: () => move(1) };
-    onKeys(this.element, { ...listKeys(move), ...sideways, Enter: pick, " ": pick, Escape: () => onpick(null) });
+    onKeys(this.element, {
+      ...listKeys(move),
+      ...sideways,
+      Enter: pick,
+      " ": pick,
+      Escape: () => onpick(null),
+    });
     this.setCursor(0);
     onLayout(this.element, (isFirst) => isFirst && this.revealOperations(this.wanted ?? [0]));
   }
@@ -58,7 +76,8 @@ export class Diagram {
   node(operation, position, onpick) {
     const [x, y] = this.boxes[position];
     const title = (dy) => svg("text", { x, y: y + dy, class: "title" }, operation.title);
-    if (operation.isInput) return svg("g", { class: "node input" }, outline(this.boxes[position], 0), title(4));
+    if (operation.isInput)
+      return svg("g", { class: "node input" }, outline(this.boxes[position], 0), title(4));
     const onclick = () => {
       this.setCursor(position);
       onpick(position);
@@ -82,7 +101,8 @@ export class Diagram {
 
   revealOperations(positions) {
     this.wanted = positions;
-    if (this.element.isConnected) reveal(this.element, ...positions.map((position) => this.nodes[position]));
+    if (this.element.isConnected)
+      reveal(this.element, ...positions.map((position) => this.nodes[position]));
   }
 
   /** A bow from one operation to another, clear of the edges between them. Or none. */
@@ -93,14 +113,19 @@ export class Diagram {
     const side = (box) => [box[0] + box[2] / 2, box[1]];
     const far = Math.min(Math.max(side(a)[0], side(b)[0]) + 40, this.size[0] + MARGIN);
     const isLevel = a[1] === b[1];
-    this.tie.setAttribute("d", isLevel ? `M${a[0]} ${a[1]}H${b[0]}` : `M${side(a)}C${far} ${a[1]} ${far} ${b[1]} ${side(b)}`);
+    this.tie.setAttribute(
+      "d",
+      isLevel ? `M${a[0]} ${a[1]}H${b[0]}` : `M${side(a)}C${far} ${a[1]} ${far} ${b[1]} ${side(b)}`,
+    );
   }
 
   /** `groups` are lists of positions. `marks` maps a position to a class for its node. */
   update(groups, marks) {
     const groupOf = new Map(groups.flatMap((group) => group.map((position) => [position, group])));
     const isInside = ([a, b]) => groupOf.has(a) && groupOf.get(a) === groupOf.get(b);
-    this.graph.fusion.edges.forEach((edge, k) => this.edges[k].classList.toggle("inside", isInside(edge)));
+    this.graph.fusion.edges.forEach((edge, k) =>
+      this.edges[k].classList.toggle("inside", isInside(edge)),
+    );
     this.operations.forEach((operation, k) => {
       if (operation.isInput) return;
       const kind = this.graph.tasks[operation.task].isKernel ? "kernel" : "call";
@@ -109,14 +134,19 @@ export class Diagram {
       this.nodes[k].setAttribute("style", hueOf(operation.task));
       this.nodes[k].setAttribute("aria-selected", marks.get(k) === "picked");
     });
-    fill(this.halos, groups.map((group) => this.halo(group)));
+    fill(
+      this.halos,
+      groups.map((group) => this.halo(group)),
+    );
   }
 
-  /** One box round a group; or, if that would take in a stranger, a box for each member and links. */
+  /** One box round a group; or, if that would take in a stranger, a linked box for each member. */
   halo(group) {
     const boxes = group.map((position) => this.boxes[position]);
     const isInside = (_, k) => this.graph.fusion.edges[k].every((end) => group.includes(end));
-    const joints = this.curves.filter(isInside).flatMap((curve) => curve.filter((_, k) => k % 3 === 0));
+    const joints = this.curves
+      .filter(isInside)
+      .flatMap((curve) => curve.filter((_, k) => k % 3 === 0));
     const parts = [...boxes, ...joints.map((point) => [...point, 0, 0])];
     const span = (axis) => [
       Math.min(...parts.map((box) => box[axis] - box[axis + 2] / 2)),
@@ -124,7 +154,8 @@ export class Diagram {
     ];
     const [[left, right], [top, bottom]] = [span(0), span(1)];
     const whole = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top];
-    const overlaps = (box) => [0, 1].every((k) => Math.abs(box[k] - whole[k]) < (box[k + 2] + whole[k + 2]) / 2);
+    const overlaps = (box) =>
+      [0, 1].every((k) => Math.abs(box[k] - whole[k]) < (box[k + 2] + whole[k + 2]) / 2);
     const isAlone = this.boxes.every((box) => boxes.includes(box) || !overlaps(box));
     const centres = boxes.map((box) => box.slice(0, 2)).sort((a, b) => a[1] - b[1]);
     const shapes = isAlone

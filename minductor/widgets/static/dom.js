@@ -43,7 +43,8 @@ export function menu(label, choices, chosen, onchoose) {
 /** Call `actions[key]` when a key is pressed, and keep that key from the page around us. */
 export function onKeys(element, actions) {
   element.addEventListener("keydown", (event) => {
-    if (!Object.hasOwn(actions, event.key) || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (!Object.hasOwn(actions, event.key) || event.ctrlKey || event.metaKey || event.altKey)
+      return;
     event.preventDefault();
     event.stopPropagation();
     actions[event.key](event);
@@ -53,7 +54,14 @@ export function onKeys(element, actions) {
 
 /** The keys that move through a list. `move` is given a distance, which may be infinite. */
 export function listKeys(move) {
-  const distances = { ArrowUp: -1, ArrowDown: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
+  const distances = {
+    ArrowUp: -1,
+    ArrowDown: 1,
+    PageUp: -10,
+    PageDown: 10,
+    Home: -Infinity,
+    End: Infinity,
+  };
   return Object.fromEntries(Object.entries(distances).map(([key, by]) => [key, () => move(by)]));
 }
 
@@ -66,7 +74,10 @@ export function reveal(box, ...elements) {
   const all = elements.map((element) => element.getBoundingClientRect());
   const [first] = all;
   const room = box.clientHeight - 2 * SCROLL_MARGIN;
-  let [top, bottom] = [Math.min(...all.map((one) => one.top)), Math.max(...all.map((one) => one.bottom))];
+  let [top, bottom] = [
+    Math.min(...all.map((one) => one.top)),
+    Math.max(...all.map((one) => one.bottom)),
+  ];
   if (bottom - top > room) [top, bottom] = [first.top, first.top + Math.max(room * 0.8, 0)];
   if (top < outer.top + SCROLL_MARGIN || bottom > outer.bottom) {
     box.scrollTop += (top + bottom - box.clientHeight) / 2 - outer.top;
@@ -89,10 +100,17 @@ export function onLayout(element, action) {
 export const clamp = (x, low, high) => Math.min(Math.max(x, low), high);
 
 export const tokenSpans = (tokens) =>
-  tokens.map((token) => (token[0] === " " ? token.slice(1) : html("span", { class: `t-${token[0]}` }, token.slice(1))));
+  tokens.map((token) =>
+    token[0] === " " ? token.slice(1) : html("span", { class: `t-${token[0]}` }, token.slice(1)),
+  );
 
 export const notice = (...children) => html("p", { class: "notice" }, children);
 
 /** A large figure with a caption. */
 export const stat = (name, figure, caption) =>
-  html("div", { class: "stat", "data-stat": name }, html("b", {}, figure), html("span", {}, caption));
+  html(
+    "div",
+    { class: "stat", "data-stat": name },
+    html("b", {}, figure),
+    html("span", {}, caption),
+  );

@@ -1,7 +1,7 @@
 // The explorer's frame: the tabs, the choice of graph, and the selection that all views share.
 //
 // `page.py` joins these modules into one script, so their top-level names must all differ. It also
-// defines STYLE, the text of explorer.css.
+// defines STYLE, the text of the CSS files.
 
 import { button, fill, html, menu, notice, onKeys } from "./dom.js";
 import { FusionView } from "./fusion.js";
@@ -32,7 +32,12 @@ class App {
     this.tabs = this.makeTabs();
     this.graphChooser = this.makeGraphChooser();
     this.body = html("div", { role: "tabpanel" });
-    const bar = html("div", { class: "bar" }, this.tabs, data.graphs.length > 1 && this.graphChooser);
+    const bar = html(
+      "div",
+      { class: "bar" },
+      this.tabs,
+      data.graphs.length > 1 && this.graphChooser,
+    );
     this.element = html("div", { class: "explorer" }, bar, this.body);
     this.select([]);
     this.open({});
@@ -49,7 +54,9 @@ class App {
 
   makeTabs() {
     const names = Object.keys(VIEWS);
-    const tabs = names.map((view) => button(VIEWS[view][0], () => this.open({ view }), { role: "tab", "data-view": view }));
+    const tabs = names.map((view) =>
+      button(VIEWS[view][0], () => this.open({ view }), { role: "tab", "data-view": view }),
+    );
     const move = (by) => {
       const next = (names.indexOf(this.state.view) + by + names.length) % names.length;
       this.open({ view: names[next] });
@@ -63,7 +70,9 @@ class App {
     const choices = this.data.graphs.map((graph, k) => [k, `${k} ${graph.kind}`]);
     const choose = (graph) => this.open({ graph: Number(graph) });
     if (choices.length > MAX_GRAPH_BUTTONS) return menu("Graph", choices, this.state.graph, choose);
-    const buttons = choices.map(([k, label]) => button(label, () => choose(k), { "data-graph": k }));
+    const buttons = choices.map(([k, label]) =>
+      button(label, () => choose(k), { "data-graph": k }),
+    );
     return html("div", { class: "switch", role: "group", "aria-label": "Graph" }, buttons);
   }
 
@@ -74,9 +83,13 @@ class App {
       tab.tabIndex = tab.dataset.view === view ? 0 : -1;
     }
     this.graphChooser.value = graph;
-    this.graphChooser.querySelectorAll("button").forEach((one, k) => one.setAttribute("aria-pressed", k === graph));
+    this.graphChooser
+      .querySelectorAll("button")
+      .forEach((one, k) => one.setAttribute("aria-pressed", k === graph));
     const exists = view === "stages" || this.graph.tasks;
-    this.view = exists ? new VIEWS[view][1](this) : { element: notice("This graph's compilation failed. Its stages show how far it got.") };
+    this.view = exists
+      ? new VIEWS[view][1](this)
+      : { element: notice("This graph's compilation failed. Its stages show how far it got.") };
     this.view.element.className = `view ${view}`;
     fill(this.body, this.view.element);
   }
@@ -85,11 +98,14 @@ class App {
   select(nodes, chosen = null) {
     this.selection = { related: this.lineage.related(nodes), chosen };
     const holders = this.graphsWithSelection();
-    [...this.graphChooser.children].forEach((one, k) => one.classList.toggle("holds", holders.includes(k)));
+    [...this.graphChooser.children].forEach((one, k) =>
+      one.classList.toggle("holds", holders.includes(k)),
+    );
   }
 
   graphsWithSelection() {
-    const holds = (graph) => hitsIn(this.data.listings[graph.stages.decomposed], this.selection.related).length;
+    const holds = (graph) =>
+      hitsIn(this.data.listings[graph.stages.decomposed], this.selection.related).length;
     return this.data.graphs.flatMap((graph, k) => (holds(graph) ? [k] : []));
   }
 

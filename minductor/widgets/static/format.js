@@ -14,4 +14,5 @@ export const plural = (count, noun) => `${noun}${count === 1 ? "" : "s"}`;
 
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${plural(count, noun)}`;
 
-export const shortened = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
+export const shortened = (text, length) =>
+  text.length > length ? `${text.slice(0, length - 1)}…` : text;

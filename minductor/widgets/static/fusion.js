@@ -1,7 +1,18 @@
 // The fusion player: the scheduler's decisions, one at a time, on the graph that it was given.
 
 import { Diagram } from "./diagram.js";
-import { button, clamp, fill, html, listKeys, notice, onKeys, onLayout, reveal, stat } from "./dom.js";
+import {
+  button,
+  clamp,
+  fill,
+  html,
+  listKeys,
+  notice,
+  onKeys,
+  onLayout,
+  reveal,
+  stat,
+} from "./dom.js";
 import { bytesText, plural } from "./format.js";
 import { whyNot } from "./why_not.js";
 
@@ -30,24 +41,43 @@ export class FusionView {
     this.fusion = app.graph.fusion;
     const { operations, decisions, drawing } = this.fusion;
     if (!this.graph.tasks.length) {
-      this.element = html("div", {}, notice("This graph has nothing to run, and so nothing to fuse."));
+      this.element = html(
+        "div",
+        {},
+        notice("This graph has nothing to run, and so nothing to fuse."),
+      );
       return;
     }
-    this.place = app.place("fusion", { step: 0, picked: [] }); // step: how many decisions have been made
+    // Step 0 is before any decision. After the last comes one that shows only the result.
+    this.place = app.place("fusion", { step: 0, picked: [] });
     this.positions = new Map(operations.map((operation, k) => [operation.name, k]));
     this.diagram = drawing && new Diagram(this.graph, (position) => this.pick(position));
     this.stats = html("div", { class: "stats push" });
     this.status = html("div", { class: "status", role: "status" });
-    this.last = decisions.length + 1; // after the last decision comes a step that shows only the result
+    this.last = decisions.length + 1;
     this.rows = [
       this.row(0, "end", "Before fusion"),
       ...decisions.map((one, k) => this.decisionRow(one, k + 1)),
       this.row(this.last, "end", "After fusion"),
     ];
-    const attributes = { class: "decisions scroll", role: "listbox", tabindex: 0, "aria-label": "Decisions" };
-    this.list = onKeys(html("div", attributes, this.rows), listKeys((by) => this.goTo(this.place.step + by)));
+    const attributes = {
+      class: "decisions scroll",
+      role: "listbox",
+      tabindex: 0,
+      "aria-label": "Decisions",
+    };
+    this.list = onKeys(
+      html("div", attributes, this.rows),
+      listKeys((by) => this.goTo(this.place.step + by)),
+    );
     const picture = this.diagram ? this.canvas() : notice("This graph is too large to draw.");
-    this.element = html("div", {}, this.toolbar(), html("div", { class: "board" }, picture, this.list), this.status);
+    this.element = html(
+      "div",
+      {},
+      this.toolbar(),
+      html("div", { class: "board" }, picture, this.list),
+      this.status,
+    );
     this.update();
     onLayout(this.list, (isFirst) => isFirst && reveal(this.list, this.rows[this.place.step]));
   }
@@ -59,9 +89,15 @@ export class FusionView {
       fit.setAttribute("aria-pressed", element.classList.toggle("whole"));
       this.diagram.revealOperations(this.diagram.wanted ?? [0]);
     };
-    const fit = button("Fit", toggle, { class: "fit", "aria-pressed": false, title: "Show the whole graph" });
+    const fit = button("Fit", toggle, {
+      class: "fit",
+      "aria-pressed": false,
+      title: "Show the whole graph",
+    });
     onLayout(element, () => {
-      const fits = element.scrollHeight <= element.clientHeight + 1 && element.scrollWidth <= element.clientWidth + 1;
+      const fits =
+        element.scrollHeight <= element.clientHeight + 1 &&
+        element.scrollWidth <= element.clientWidth + 1;
       fit.hidden = fits && !element.classList.contains("whole");
     });
     return html("div", { class: "canvas" }, element, fit);
@@ -69,10 +105,23 @@ export class FusionView {
 
   toolbar() {
     const { decisions } = this.fusion;
-    const jump = (label, name, by) => button(label, () => this.goTo(this.place.step + by), { class: "icon", "aria-label": name, title: name });
+    const jump = (label, name, by) =>
+      button(label, () => this.goTo(this.place.step + by), {
+        class: "icon",
+        "aria-label": name,
+        title: name,
+      });
     const oninput = () => this.goTo(Number(this.slider.value));
-    this.slider = html("input", { type: "range", min: 0, max: this.last, "aria-label": "Decision", oninput });
-    this.playButton = button("Play", () => (this.timer ? this.pause() : this.play()), { class: "primary play" });
+    this.slider = html("input", {
+      type: "range",
+      min: 0,
+      max: this.last,
+      "aria-label": "Decision",
+      oninput,
+    });
+    this.playButton = button("Play", () => (this.timer ? this.pause() : this.play()), {
+      class: "primary play",
+    });
     const controls = [
       this.playButton,
       jump("«", "Before fusion", -Infinity),
@@ -86,7 +135,11 @@ export class FusionView {
   }
 
   row(step, kind, ...content) {
-    return html("div", { class: `decision ${kind}`, role: "option", onclick: () => this.goTo(step) }, content);
+    return html(
+      "div",
+      { class: `decision ${kind}`, role: "option", onclick: () => this.goTo(step) },
+      content,
+    );
   }
 
   decisionRow({ isFusion, pair, rule }, step) {
@@ -136,7 +189,8 @@ export class FusionView {
     this.update();
     reveal(this.list, this.rows[this.place.step]);
     const decision = this.fusion.decisions[this.place.step - 1];
-    if (decision) this.diagram?.revealOperations(decision.pair.flatMap((nest) => this.members(nest)).reverse());
+    if (decision)
+      this.diagram?.revealOperations(decision.pair.flatMap((nest) => this.members(nest)).reverse());
   }
 
   pick(position) {
@@ -162,11 +216,18 @@ export class FusionView {
     const marks = new Map(picked.map((position) => [position, "picked"]));
     if (decision && !picked.length) {
       const mark = decision.isFusion ? "joined" : "refused";
-      decision.pair.forEach((nest) => this.members(nest).forEach((position) => marks.set(position, mark)));
+      decision.pair.forEach((nest) =>
+        this.members(nest).forEach((position) => marks.set(position, mark)),
+      );
     }
-    this.diagram?.update([...nests].map((nest) => this.members(nest)), marks);
+    this.diagram?.update(
+      [...nests].map((nest) => this.members(nest)),
+      marks,
+    );
     const isRefusal = decision && !decision.isFusion && !picked.length;
-    this.diagram?.drawTie(isRefusal ? [this.members(decision.pair[0]).at(-1), this.members(decision.pair[1])[0]] : []);
+    this.diagram?.drawTie(
+      isRefusal ? [this.members(decision.pair[0]).at(-1), this.members(decision.pair[1])[0]] : [],
+    );
 
     const isLoops = (operation) => !operation.isInput && this.graph.tasks[operation.task].isKernel;
     const kernels = operations.filter(isLoops).length - fusions.length;
@@ -183,15 +244,21 @@ export class FusionView {
     });
     this.list.ariaActiveDescendantElement = this.rows[step];
     this.slider.value = step;
-    fill(this.status, picked.length ? this.answer(picked.map((k) => operations[k])) : this.commentary(decision));
+    fill(
+      this.status,
+      picked.length ? this.answer(picked.map((k) => operations[k])) : this.commentary(decision),
+    );
   }
 
   commentary(decision) {
     const invitation = "Click two operations to ask why they are not fused.";
     if (!this.fusion.isOn) return "Fusion is switched off.";
-    if (!this.fusion.decisions.length) return `No two loop nests share memory, so there was nothing to decide. ${invitation}`;
-    if (this.place.step === this.last) return `The operations in a shaded group are one kernel. ${invitation}`;
-    if (!decision) return `Each box is a loop nest or an ATen call. Press Play to watch the scheduler. ${invitation}`;
+    if (!this.fusion.decisions.length)
+      return `No two loop nests share memory, so there was nothing to decide. ${invitation}`;
+    if (this.place.step === this.last)
+      return `The operations in a shaded group are one kernel. ${invitation}`;
+    if (!decision)
+      return `Each box is a loop nest or an ATen call. Press Play to fuse them. ${invitation}`;
     const verb = decision.isFusion ? "Fused" : "Refused";
     return [html("b", {}, `${verb} ${decision.pair.join(" and ")}: `), explanation(decision)];
   }
@@ -200,10 +267,17 @@ export class FusionView {
     const showButton = this.app.showButton([...a.nodes, ...(b?.nodes ?? [])], "ir");
     if (!b) {
       const task = html("code", {}, this.graph.tasks[a.task].name);
-      return [html("b", {}, a.name), " ends up in ", task, ". Now click another operation. ", showButton];
+      return [
+        html("b", {}, a.name),
+        " ends up in ",
+        task,
+        ". Now click another operation. ",
+        showButton,
+      ];
     }
     const verdict = whyNot(this.graph, a, b);
-    const heading = `In the end, ${a.name} and ${b.name} are ${verdict.rule ? "not fused" : "fused"}: `;
+    const outcome = verdict.rule ? "not fused" : "fused";
+    const heading = `In the end, ${a.name} and ${b.name} are ${outcome}: `;
     return [html("b", {}, heading), explanation(verdict), showButton];
   }
 }

@@ -14,14 +14,15 @@ export function gridWidth(buffer) {
   return 32 * (width <= MAX_COLUMNS ? width : WINDOW[1] + 1) + 22 * Math.max(buffer.size.length, 2);
 }
 
-export const elementText = (buffer, position) => `${buffer.name}[${coordinatesOf(buffer, position).join(", ")}]`;
+export const elementText = (buffer, position) =>
+  `${buffer.name}[${coordinatesOf(buffer, position).join(", ")}]`;
 
 /** At most five characters, to fit a cell. */
 function cellText(text) {
   const number = Number(text);
-  if (text.length <= 4 || Number.isNaN(number)) return text;
+  if (text.length <= 5 || Number.isNaN(number)) return text;
   const size = Math.abs(number);
-  if (size >= 1e4 || size < 0.0005) return number.toExponential(0).replace("+", "");
+  if (size >= 1e5 || size < 0.0005) return number.toExponential(0).replace("+", "");
   if (size < 0.1) return number.toFixed(3).replace("0.", ".");
   return number.toFixed(size < 10 ? 2 : size < 100 ? 1 : 0);
 }
@@ -29,20 +30,29 @@ function cellText(text) {
 /** Such as "16 elements, within [2, 0:16]". */
 export function extentText(buffer, positions) {
   const known = [...positions].filter((position) => !Number.isNaN(position));
-  if (known.length < positions.size) return known.length ? `at least ${counted(known.length, "element")}` : "where depends on data";
+  if (known.length < positions.size)
+    return known.length ? `at least ${counted(known.length, "element")}` : "where depends on data";
   if (!known.length) return "masked off";
+  if (!buffer.size.length) return "";
   const all = known.map((position) => coordinatesOf(buffer, position));
   const ranges = buffer.size.map((_, k) => {
-    const [low, high] = [Math.min, Math.max].map((best) => all.reduce((a, b) => best(a, b[k]), all[0][k]));
+    const [low, high] = [Math.min, Math.max].map((best) =>
+      all.reduce((a, b) => best(a, b[k]), all[0][k]),
+    );
     return low === high ? low : `${low}:${high + 1}`;
   });
-  return known.length === 1 ? `[${ranges.join(", ")}]` : `${counted(known.length, "element")} in [${ranges.join(", ")}]`;
+  return known.length === 1
+    ? `[${ranges.join(", ")}]`
+    : `${counted(known.length, "element")} in [${ranges.join(", ")}]`;
 }
 
 /** The page of a long dimension that holds `focus`. It stays put as the focus moves inside it. */
 function pageOf(size, focus, most, length) {
   const start = size <= most ? 0 : focus - (focus % length);
-  return Array.from({ length: size <= most ? size : Math.min(length, size - start) }, (_, k) => start + k);
+  return Array.from(
+    { length: size <= most ? size : Math.min(length, size - start) },
+    (_, k) => start + k,
+  );
 }
 
 /**
@@ -73,19 +83,40 @@ export function grid(buffer, { marked, current, focus, valueAt, onpick, caption 
     const start = Object.values(pointAt(leading, number));
     const cells = columns.map((column) => cell(buffer.size.length ? [...start, column] : []));
     const startsSlice = start.length > 1 && start.at(-1) === 0 && number > rows[0];
-    return html("tr", { class: startsSlice ? "slice" : null }, html("th", {}, start.join(",")), dots(before), cells, dots(after));
+    return html(
+      "tr",
+      { class: startsSlice ? "slice" : null },
+      html("th", {}, start.join(",")),
+      dots(before),
+      cells,
+      dots(after),
+    );
   };
   const table = html(
     "table",
     { class: onpick ? "pickable" : null },
-    html("tr", {}, html("th"), before && html("th"), columns.map((column) => html("th", {}, String(column)))),
+    html(
+      "tr",
+      {},
+      html("th"),
+      before && html("th"),
+      columns.map((column) => html("th", {}, String(column))),
+    ),
     rows.map(row),
   );
-  const about = [`${buffer.dtype}[${buffer.size.join(", ")}]`, buffer.role].filter(Boolean).join(", ");
+  const about = [`${buffer.dtype}[${buffer.size.join(", ")}]`, buffer.role]
+    .filter(Boolean)
+    .join(", ");
   return html(
     "figure",
     { class: "grid", "data-buffer": buffer.name },
-    html("figcaption", {}, html("code", {}, buffer.name), ` ${about}`, caption && html("b", {}, caption)),
+    html(
+      "figcaption",
+      {},
+      html("code", {}, buffer.name),
+      ` ${about}`,
+      caption && html("b", {}, caption),
+    ),
     html("div", { class: "cells" }, table),
   );
 }

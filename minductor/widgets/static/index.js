@@ -11,7 +11,10 @@ const MAX_SOURCES = 6;
 
 /** An iteration away from the corner, where every index would be zero. */
 function firstPoint(nest) {
-  const outer = nest.outer.map(([name, size], k) => [name, Math.min(size - 1, k === nest.outer.length - 1 ? 2 : 1)]);
+  const outer = nest.outer.map(([name, size], k) => [
+    name,
+    Math.min(size - 1, k === nest.outer.length - 1 ? 2 : 1),
+  ]);
   return Object.fromEntries([...outer, ...nest.inner.map(([name]) => [name, 0])]);
 }
 
@@ -20,21 +23,39 @@ export class IndexView {
     this.app = app;
     this.graph = app.graph;
     this.buffers = app.graph.index.buffers;
-    this.nests = app.graph.index.nests.filter((nest) => countOf([...nest.outer, ...nest.inner]) > 0);
+    this.nests = app.graph.index.nests.filter(
+      (nest) => countOf([...nest.outer, ...nest.inner]) > 0,
+    );
     if (!this.nests.length) {
-      this.element = html("div", {}, notice("This graph has no loops of its own: it only makes views and calls ATen."));
+      this.element = html(
+        "div",
+        {},
+        notice("This graph has no loops of its own: it only makes views and calls ATen."),
+      );
       return;
     }
-    const nest = this.nests.findLast((one) => this.buffers[one.store.buffer].role === "output") ?? this.nests.at(-1);
+    const nest =
+      this.nests.findLast((one) => this.buffers[one.store.buffer].role === "output") ??
+      this.nests.at(-1);
     this.place = app.place("index", { nest, point: firstPoint(nest), trail: [] });
     this.place.values ??= new PageValues(this.graph.values.nests);
     this.accesses = new Accesses(this.nests, (one, point) => this.place.values.steps(one, point));
 
-    const choices = this.nests.map((one, k) => [k, shortened(`${one.name}: ${one.operators.join(", ")}`, 44)]);
-    this.chooser = menu("Loop nest", choices, 0, (k) => this.go(this.nests[k], firstPoint(this.nests[k])));
+    const choices = this.nests.map((one, k) => [
+      k,
+      shortened(`${one.name}: ${one.operators.join(", ")}`, 44),
+    ]);
+    this.chooser = menu("Loop nest", choices, 0, (k) =>
+      this.go(this.nests[k], firstPoint(this.nests[k])),
+    );
     this.loops = html("span", { class: "loops" });
     this.back = button("‹ Back", () => this.goBack());
-    this.result = html("div", { class: "result", tabindex: 0, role: "group", "aria-label": "The result. Arrow keys pick an element" });
+    this.result = html("div", {
+      class: "result",
+      tabindex: 0,
+      role: "group",
+      "aria-label": "The result. Arrow keys pick an element",
+    });
     onKeys(this.result, {
       ArrowLeft: () => this.move(0, -1),
       ArrowRight: () => this.move(0, 1),
@@ -43,11 +64,22 @@ export class IndexView {
     });
     this.reads = html("div", { class: "reads" });
     this.sources = html("div", { class: "sources" });
-    this.working = html("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": "The working" });
+    this.working = html("div", {
+      class: "scroll",
+      tabindex: 0,
+      role: "group",
+      "aria-label": "The working",
+    });
     this.status = html("div", { class: "status", role: "status" });
     this.tensors = html("div", { class: "tensors scroll" }, this.result, this.reads, this.sources);
     const toolbar = html("div", { class: "toolbar" }, this.chooser, this.loops, this.back);
-    this.element = html("div", {}, toolbar, html("div", { class: "board" }, this.tensors, this.working), this.status);
+    this.element = html(
+      "div",
+      {},
+      toolbar,
+      html("div", { class: "board" }, this.tensors, this.working),
+      this.status,
+    );
     this.go(this.place.nest, this.place.point);
   }
 
@@ -55,7 +87,8 @@ export class IndexView {
     if (nest !== this.place.nest || !this.inputs) {
       this.makeInputs(nest);
       const names = [nest.store, ...nest.steps].flatMap((access) => access.buffer ?? []);
-      this.tensors.style.flexBasis = `${Math.max(...names.map((name) => gridWidth(this.buffers[name])), 280) + 20}px`;
+      const widest = Math.max(280, ...names.map((name) => gridWidth(this.buffers[name])));
+      this.tensors.style.flexBasis = `${widest + 20}px`;
     }
     Object.assign(this.place, { nest, point });
     this.chooser.value = this.nests.indexOf(nest);
@@ -65,25 +98,48 @@ export class IndexView {
 
   makeInputs(nest) {
     this.inputs = new Map();
-    const field = (isInner) => ([name, size]) => {
-      const oninput = () => {
-        if (input.value === "") return;
-        this.go(nest, { ...this.place.point, [name]: clamp(Math.round(input.valueAsNumber), 0, size - 1) });
+    const field =
+      (isInner) =>
+      ([name, size]) => {
+        const oninput = () => {
+          if (input.value === "") return;
+          this.go(nest, {
+            ...this.place.point,
+            [name]: clamp(Math.round(input.valueAsNumber), 0, size - 1),
+          });
+        };
+        const style = `width: calc(${String(size).length}ch + 36px)`;
+        const input = html("input", {
+          type: "number",
+          min: 0,
+          max: size - 1,
+          name,
+          style,
+          oninput,
+        });
+        this.inputs.set(name, input);
+        const range = `of ${size}${isInner && !nest.isScatter ? ", reduced" : ""}`;
+        return html(
+          "label",
+          {},
+          html("code", {}, name),
+          input,
+          html("span", { class: "faint" }, range),
+        );
       };
-      const style = `width: calc(${String(size).length}ch + 36px)`;
-      const input = html("input", { type: "number", min: 0, max: size - 1, name, style, oninput });
-      this.inputs.set(name, input);
-      const range = `of ${size}${isInner && !nest.isScatter ? ", reduced" : ""}`;
-      return html("label", {}, html("code", {}, name), input, html("span", { class: "faint" }, range));
-    };
-    const sizes = Object.entries(nest.sizes).map(([name, size]) => html("code", { class: "faint" }, `${name} = ${size}`));
+    const sizes = Object.entries(nest.sizes).map(([name, size]) =>
+      html("code", { class: "faint" }, `${name} = ${size}`),
+    );
     fill(this.loops, nest.outer.map(field(false)), nest.inner.map(field(true)), sizes);
   }
 
   /** Go to the iteration that writes an element. Several nests may each write part of a buffer. */
   pick(position) {
     const { nest } = this.place;
-    const made = this.accesses.maker([...this.accesses.makers.get(nest.store.buffer), nest], position);
+    const made = this.accesses.maker(
+      [...this.accesses.makers.get(nest.store.buffer), nest],
+      position,
+    );
     if (!made) return;
     const isSameReduction = made.nest === nest && !nest.isScatter;
     const inner = isSameReduction ? nest.inner.map(([name]) => [name, this.place.point[name]]) : [];
@@ -132,11 +188,22 @@ export class IndexView {
     });
     fill(this.result, html("h4", {}, "This element"), result);
     const reads = [...this.accesses.reads(nest, point)];
-    const heading = this.accesses.isCutShort(nest) ? "reads these, and more" : reads.length ? "reads" : "reads nothing";
-    fill(this.reads, html("h4", {}, heading), reads.map(([name, positions]) => this.readGrid(name, positions)));
+    const heading = this.accesses.isCutShort(nest)
+      ? "reads these, and more"
+      : reads.length
+        ? "reads"
+        : "reads nothing";
+    fill(
+      this.reads,
+      html("h4", {}, heading),
+      reads.map(([name, positions]) => this.readGrid(name, positions)),
+    );
     fill(this.sources, reads.some(([name]) => this.isMadeEarlier(name)) && this.sourceGrids());
     const working = new Working(this.accesses, this.buffers, nest, point);
-    fill(this.working, working.table(steps, isWritten ? values.cell(nest, "", written) : undefined));
+    fill(
+      this.working,
+      working.table(steps, isWritten ? values.cell(nest, "", written) : undefined),
+    );
     this.back.hidden = !trail.length;
     fill(this.status, this.commentary(), " ", this.app.showButton(nest.nodes, "ir"));
     this.fetchValues();
@@ -149,12 +216,22 @@ export class IndexView {
   readGrid(name, marked) {
     const { nest, point, values } = this.place;
     const loads = nest.steps.filter((step) => step.buffer === name);
-    const current = loads.map((load) => this.accesses.position(nest, load, point)).filter((at) => at !== null && at >= 0);
+    const current = loads
+      .map((load) => this.accesses.position(nest, load, point))
+      .filter((at) => at !== null && at >= 0);
     const onpick = this.isMadeEarlier(name) ? (position) => this.follow(name, position) : null;
     const valueAt = (position) => values.cell(nest, name, position);
     const caption = extentText(this.buffers[name], marked);
-    const figure = grid(this.buffers[name], { marked, current: new Set(current), focus: current[0], valueAt, onpick, caption });
-    if (onpick && current.length) figure.firstChild.append(button("Follow", () => onpick(current[0]), { class: "quiet" }));
+    const figure = grid(this.buffers[name], {
+      marked,
+      current: new Set(current),
+      focus: current[0],
+      valueAt,
+      onpick,
+      caption,
+    });
+    if (onpick && current.length)
+      figure.firstChild.append(button("Follow", () => onpick(current[0]), { class: "quiet" }));
     return figure;
   }
 
@@ -170,7 +247,12 @@ export class IndexView {
       }),
     );
     const isAll = isWhole && found.size <= MAX_SOURCES;
-    return found.size > 0 && [html("h4", {}, `and so depends on${isAll ? "" : " these, and more"}`), grids];
+    return (
+      found.size > 0 && [
+        html("h4", {}, `and so depends on${isAll ? "" : " these, and more"}`),
+        grids,
+      ]
+    );
   }
 
   commentary() {
@@ -184,7 +266,10 @@ export class IndexView {
       this.draw();
       this.result.focus({ preventScroll: true });
     };
-    return [`Values are not shown: ${missing}. `, canAsk && this.app.ask && button("Compute them", compute, { class: "primary" })];
+    return [
+      `Values are not shown: ${missing}. `,
+      canAsk && this.app.ask && button("Compute them", compute, { class: "primary" }),
+    ];
   }
 
   /** One request at a time. Its answer may reveal an index, and so more elements to ask for. */

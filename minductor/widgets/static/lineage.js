@@ -21,7 +21,7 @@ function reachable(start, edges) {
 
 export const nodesOf = (line) => [...(line.nodes ?? []), ...(line.within ?? [])];
 
-/** "lit" if a line does the work of any of the `related` nodes; "near" if it surrounds that work. */
+/** "lit" if a line does the work of a `related` node; "near" if it surrounds that work. */
 export function lightOf(line, related) {
   const isRelated = (node) => related.has(node);
   return line.nodes?.some(isRelated) ? "lit" : line.within?.some(isRelated) ? "near" : "";

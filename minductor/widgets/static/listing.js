@@ -28,7 +28,9 @@ export class Listing {
     this.hits = [];
     this.chosen = null;
     this.linked = lines.flatMap((line, position) => (nodesOf(line).length ? [position] : []));
-    this.rows = lines.map((line, position) => lineElement(line, position, line.number ?? position + 1));
+    this.rows = lines.map((line, position) =>
+      lineElement(line, position, line.number ?? position + 1),
+    );
     const attributes = { class: "listing", role: "listbox", tabindex: 0, "aria-label": label };
     this.element = html("div", attributes, this.rows);
     this.element.addEventListener("click", (event) => {
@@ -71,7 +73,10 @@ export class Listing {
   }
 
   revealSelection() {
-    const rows = this.chosen === null ? this.hits.map((position) => this.rows[position]) : [this.rows[this.chosen]];
+    const rows =
+      this.chosen === null
+        ? this.hits.map((position) => this.rows[position])
+        : [this.rows[this.chosen]];
     // A line that has just been clicked must stay under the pointer.
     const isClicked = this.chosen !== null && rows[0].matches(":hover");
     if (rows.length && !isClicked) reveal(this.element, rows[0], rows.at(-1));

@@ -1,4 +1,4 @@
-// The memory view. Time runs down the page, and each buffer is a bar from its birth to its last use.
+// The memory view. Time runs down the page, and a buffer is a bar from its birth to its last use.
 
 import { hueOf } from "./diagram.js";
 import { clamp, fill, html, listKeys, notice, onKeys, reveal, stat } from "./dom.js";
@@ -13,7 +13,10 @@ const lastStep = (allocation) => allocation.at(-1).last;
 function lanesOf(allocations) {
   const busyUntil = [];
   return allocations.map((allocation) => {
-    const free = allocations.length > MAX_UNPACKED ? busyUntil.findIndex((step) => step < firstStep(allocation)) : -1;
+    const free =
+      allocations.length > MAX_UNPACKED
+        ? busyUntil.findIndex((step) => step < firstStep(allocation))
+        : -1;
     const lane = free < 0 ? busyUntil.length : free;
     busyUntil[lane] = lastStep(allocation);
     return lane;
@@ -32,7 +35,8 @@ export class MemoryView {
     this.place = app.place("memory", { step: null, buffer: null });
     this.live = this.tasks.map(() => 0);
     for (const allocation of allocations) {
-      for (let step = firstStep(allocation); step <= lastStep(allocation); step++) this.live[step] += allocation[0].bytes;
+      for (let step = firstStep(allocation); step <= lastStep(allocation); step++)
+        this.live[step] += allocation[0].bytes;
     }
     this.peak = Math.max(...this.live);
     this.bars = [];
@@ -54,16 +58,42 @@ export class MemoryView {
   makeChart(allocations) {
     const lanes = lanesOf(allocations);
     const count = Math.max(...lanes) + 1;
-    const bars = allocations.map((allocation, k) => this.allocation(allocation, k, (lanes[k] / count) * 100));
+    const bars = allocations.map((allocation, k) =>
+      this.allocation(allocation, k, (lanes[k] / count) * 100),
+    );
     const key = (kind, text) => [html("i", { class: `use ${kind}` }), text];
-    const legend = html("span", { class: "legend" }, key("write", "written"), key("read", "read"), key("handed", "handed on"));
-    const heading = html("div", { class: "step heading" }, html("span", {}, "Step"), legend, html("span", {}, "Memory in use"));
+    const legend = html(
+      "span",
+      { class: "legend" },
+      key("write", "written"),
+      key("read", "read"),
+      key("handed", "handed on"),
+    );
+    const heading = html(
+      "div",
+      { class: "step heading" },
+      html("span", {}, "Step"),
+      legend,
+      html("span", {}, "Memory in use"),
+    );
     const steps = html("div", { class: "steps" }, this.rows, html("div", { class: "lanes" }, bars));
     const density = count > 16 ? "dense" : count > 7 ? "close" : "";
-    const attributes = { class: `lifetimes scroll ${density}`, style: `--lanes: ${count}`, tabindex: 0, role: "listbox" };
-    const chart = html("div", { ...attributes, "aria-label": "Steps. Left and right choose a buffer" }, heading, steps);
+    const attributes = {
+      class: `lifetimes scroll ${density}`,
+      style: `--lanes: ${count}`,
+      tabindex: 0,
+      role: "listbox",
+    };
+    const chart = html(
+      "div",
+      { ...attributes, "aria-label": "Steps. Left and right choose a buffer" },
+      heading,
+      steps,
+    );
     return onKeys(chart, {
-      ...listKeys((by) => this.choose(clamp((this.place.step ?? -1) + by, 0, this.tasks.length - 1), null)),
+      ...listKeys((by) =>
+        this.choose(clamp((this.place.step ?? -1) + by, 0, this.tasks.length - 1), null),
+      ),
       ArrowLeft: () => this.nextBuffer(-1),
       ArrowRight: () => this.nextBuffer(1),
       Escape: () => this.choose(null, null),
@@ -84,12 +114,14 @@ export class MemoryView {
 
   /** The buffers that take turns in one piece of memory have one colour, and a line joins them. */
   allocation(buffers, number, left) {
-    const span = (from, to) => `top: calc(${from} * var(--row)); height: calc(${to - from} * var(--row))`;
+    const span = (from, to) =>
+      `top: calc(${from} * var(--row)); height: calc(${to - from} * var(--row))`;
     const bars = buffers.map((buffer, k) => {
       const [before, after] = [buffers[k - 1], buffers[k + 1]];
       // A kernel that overwrites its operand shares its row between the two.
       const from = buffer.first + (before?.last === buffer.first ? 0.5 : 0);
       const to = buffer.last + (after?.first === buffer.last ? 0.5 : 1);
+      const label = (Math.min(buffer.first + 1, to) - from) / 2;
       const use = (kind) => (step) => {
         const middle = (Math.max(step, from) + Math.min(step + 1, to)) / 2 - from;
         return html("i", { class: `use ${kind}`, style: `top: calc(${middle} * var(--row))` });
@@ -98,7 +130,7 @@ export class MemoryView {
         "div",
         {
           class: `buffer ${buffer.isOutput ? "output" : ""}`,
-          style: `${span(from, to)}; --label: calc(${(Math.min(buffer.first + 1, to) - from) / 2} * var(--row))`,
+          style: `${span(from, to)}; --label: calc(${label} * var(--row))`,
           title: `${buffer.name}: ${buffer.type}, ${bytesText(buffer.bytes)}`,
           "data-name": buffer.name,
           onclick: () => this.choose(buffer.first, buffer.name),
@@ -110,13 +142,20 @@ export class MemoryView {
       this.bars.push({ buffer, before, after, left, element });
       return element;
     });
-    const link = buffers.length > 1 && html("div", { class: "link", style: span(buffers[0].last + 0.5, buffers.at(-1).first + 0.5) });
+    const link =
+      buffers.length > 1 &&
+      html("div", {
+        class: "link",
+        style: span(buffers[0].last + 0.5, buffers.at(-1).first + 0.5),
+      });
     return html("div", { class: "lane", style: `left: ${left}%; ${hueOf(number)}` }, link, bars);
   }
 
   nextBuffer(by) {
     const step = this.place.step ?? 0;
-    const alive = this.bars.filter(({ buffer }) => buffer.first <= step && step <= buffer.last).sort((a, b) => a.left - b.left);
+    const alive = this.bars
+      .filter(({ buffer }) => buffer.first <= step && step <= buffer.last)
+      .sort((a, b) => a.left - b.left);
     const from = alive.findIndex(({ buffer }) => buffer.name === this.place.buffer);
     this.choose(step, alive[clamp(from + by, 0, alive.length - 1)]?.buffer.name ?? null);
   }
@@ -136,9 +175,14 @@ export class MemoryView {
       row.setAttribute("aria-selected", k === step);
     });
     this.chart.ariaActiveDescendantElement = this.rows[step] ?? null;
-    for (const bar of this.bars) bar.element.classList.toggle("lit", chosen ? bar === chosen : uses(bar, step));
-    const invitation = "Click a buffer or a step. Buffers in one lane that a line joins take turns in the same memory.";
-    fill(this.status, chosen ? this.aboutBuffer(chosen) : step === null ? invitation : this.aboutStep(step));
+    for (const bar of this.bars)
+      bar.element.classList.toggle("lit", chosen ? bar === chosen : uses(bar, step));
+    const invitation =
+      "Click a buffer or a step. Joined buffers of one colour take turns in the same memory.";
+    fill(
+      this.status,
+      chosen ? this.aboutBuffer(chosen) : step === null ? invitation : this.aboutStep(step),
+    );
   }
 
   aboutBuffer({ buffer, before, after }) {
@@ -146,18 +190,28 @@ export class MemoryView {
     const inherited = before?.last === buffer.first ? "overwrites" : "takes over the memory of";
     return [
       html("code", {}, `${buffer.name}: ${buffer.type}`),
-      `, ${bytesText(buffer.bytes)}. Written by ${writer.name}, and read by ${counted(buffer.reads.length, "step")}. `,
+      `, ${bytesText(buffer.bytes)}. Written by ${writer.name}, `,
+      `and read by ${counted(buffer.reads.length, "step")}. `,
       before && `It ${inherited} ${before.name}. `,
-      buffer.isOutput ? "It is returned. " : after ? `Its memory goes to ${after.name}. ` : "Then it is freed. ",
+      buffer.isOutput
+        ? "It is returned. "
+        : after
+          ? `Its memory goes to ${after.name}. `
+          : "Then it is freed. ",
       this.app.showButton(writer.nodes),
     ];
   }
 
   aboutStep(step) {
-    const names = (use) => this.bars.filter(({ buffer }) => buffer[use].includes(step)).map(({ buffer }) => buffer.name).join(", ");
+    const names = (use) =>
+      this.bars
+        .filter(({ buffer }) => buffer[use].includes(step))
+        .map(({ buffer }) => buffer.name)
+        .join(", ");
     return [
       html("code", {}, this.tasks[step].name),
-      ` reads ${names("reads") || "only inputs"} and writes ${names("writes") || "no new buffer"}. `,
+      ` reads ${names("reads") || "only inputs"} `,
+      `and writes ${names("writes") || "no new buffer"}. `,
       `${bytesText(this.live[step])} is in use. `,
       this.app.showButton(this.tasks[step].nodes),
     ];

@@ -33,17 +33,33 @@ export class ProfileView {
     this.timed = this.rows.filter((row) => times.has(row.step));
     this.status = html("div", { class: "status", role: "status" });
     this.body = html("tbody");
-    this.headings = COLUMNS.map(({ title }, column) => html("th", {}, button(title, () => this.sort(column), { title: "Sort" })));
+    this.headings = COLUMNS.map(({ title }, column) =>
+      html(
+        "th",
+        {},
+        button(title, () => this.sort(column), { title: "Sort" }),
+      ),
+    );
     const table = html("table", {}, html("thead", {}, html("tr", {}, this.headings)), this.body);
-    this.box = html("div", { class: "timings scroll", tabindex: 0, role: "group", "aria-label": "Profile" }, table);
-    onKeys(this.box, listKeys((by) => this.move(by)));
+    this.box = html(
+      "div",
+      { class: "timings scroll", tabindex: 0, role: "group", "aria-label": "Profile" },
+      table,
+    );
+    onKeys(
+      this.box,
+      listKeys((by) => this.move(by)),
+    );
     fill(this.element, this.toolbar(), this.box, this.status);
     this.sort(this.place.column);
   }
 
   toolbar() {
     const seconds = totalOf(this.timed, "seconds");
-    const inKernels = totalOf(this.timed.filter((row) => row.isKernel), "seconds");
+    const inKernels = totalOf(
+      this.timed.filter((row) => row.isKernel),
+      "seconds",
+    );
     const share = (time) => `${Math.round((100 * time) / seconds)}%`;
     const canMeasure = this.app.ask && !this.graph.obstacle;
     const label = this.timed.length ? "Measure again" : "Measure";
@@ -80,19 +96,37 @@ export class ProfileView {
     this.place.column = column;
     const { key } = COLUMNS[column];
     this.rows.sort((a, b) => key(b) - key(a) || a.step - b.step);
-    this.headings.forEach((heading, k) => heading.setAttribute("aria-sort", k === column ? "descending" : "none"));
+    this.headings.forEach((heading, k) =>
+      heading.setAttribute("aria-sort", k === column ? "descending" : "none"),
+    );
     const largest = COLUMNS.map((one) => Math.max(...this.rows.map((row) => one.key(row) || 0)));
     const cell = (row, k) => {
       const amount = COLUMNS[k].key(row);
       if (Number.isNaN(amount)) return html("td", { class: "faint" }, "not measured");
-      const bar = html("i", { class: row.isKernel ? "kernel" : "call", style: `width: ${(100 * amount) / (largest[k] || 1)}%` });
-      return html("td", {}, html("span", { class: "meter" }, html("span", {}, bar), COLUMNS[k].text(amount)));
+      const bar = html("i", {
+        class: row.isKernel ? "kernel" : "call",
+        style: `width: ${(100 * amount) / (largest[k] || 1)}%`,
+      });
+      return html(
+        "td",
+        {},
+        html("span", { class: "meter" }, html("span", {}, bar), COLUMNS[k].text(amount)),
+      );
     };
     const line = (row) =>
       html(
         "tr",
         { "data-step": row.step, onclick: () => this.choose(row.step) },
-        html("td", { title: row.name }, html("code", {}, row.name, !row.isKernel && html("span", { class: "faint" }, ` ${row.result}`))),
+        html(
+          "td",
+          { title: row.name },
+          html(
+            "code",
+            {},
+            row.name,
+            !row.isKernel && html("span", { class: "faint" }, ` ${row.result}`),
+          ),
+        ),
         [1, 2, 3].map((k) => cell(row, k)),
       );
     fill(this.body, this.rows.map(line));
@@ -100,7 +134,11 @@ export class ProfileView {
   }
 
   move(by) {
-    const next = clamp(this.rows.findIndex((row) => row.step === this.place.step) + by, 0, this.rows.length - 1);
+    const next = clamp(
+      this.rows.findIndex((row) => row.step === this.place.step) + by,
+      0,
+      this.rows.length - 1,
+    );
     this.choose(this.rows[next].step);
     reveal(this.box, this.body.children[next]);
   }
@@ -129,7 +167,11 @@ export class ProfileView {
     if (!this.timed.length) {
       if (obstacle) return `This graph cannot be measured: ${obstacle}.`;
       const call = html("code", {}, "trace.profile()");
-      return ["Nothing has been measured. ", this.app.ask ? "Press Measure." : ["Call ", call, " before showing or saving."], warning];
+      return [
+        "Nothing has been measured. ",
+        this.app.ask ? "Press Measure." : ["Call ", call, " before showing or saving."],
+        warning,
+      ];
     }
     const isTiny = this.timed.every((row) => row.seconds < LAUNCH_BOUND);
     return [

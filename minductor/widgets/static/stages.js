@@ -27,7 +27,13 @@ export class StagesView {
     this.chips = this.names.map((name) => this.chip(name));
     this.ribbons = svg("svg", { class: "ribbons", "aria-hidden": true });
     this.status = html("div", { class: "status", role: "status" });
-    this.split = html("div", { class: "split" }, this.panes.left.element, this.ribbons, this.panes.right.element);
+    this.split = html(
+      "div",
+      { class: "split" },
+      this.panes.left.element,
+      this.ribbons,
+      this.panes.right.element,
+    );
     const rail = html(
       "div",
       { class: "rail" },
@@ -48,7 +54,11 @@ export class StagesView {
       const isEarlier = this.names.indexOf(name) < this.names.indexOf(state.left);
       if (name !== state.left) this.open(event.shiftKey || isEarlier ? "left" : "right", name);
     };
-    const attributes = { class: "chip", "data-stage": name, title: "Shift-click to open on the left" };
+    const attributes = {
+      class: "chip",
+      "data-stage": name,
+      title: "Shift-click to open on the left",
+    };
     return button([STAGES[name][0], html("span", { class: "count" })], open, attributes);
   }
 
@@ -56,9 +66,17 @@ export class StagesView {
     const choices = this.names.map((name) => [name, STAGES[name][0]]);
     const chooser = menu(`Stage on the ${side}`, choices, "", (name) => this.open(side, name));
     const caption = html("span", { class: "caption" });
-    const next = button("", () => this.listings[side].revealNextRun(), { class: "quiet", title: "Go to the next" });
+    const next = button("", () => this.listings[side].revealNextRun(), {
+      class: "quiet",
+      title: "Go to the next",
+    });
     const body = html("div", { class: "pane-body" });
-    const element = html("section", { class: "pane", "data-side": side }, html("header", {}, chooser, caption, next), body);
+    const element = html(
+      "section",
+      { class: "pane", "data-side": side },
+      html("header", {}, chooser, caption, next),
+      body,
+    );
     return { element, chooser, caption, next, body };
   }
 
@@ -72,8 +90,11 @@ export class StagesView {
     const pane = this.panes[side];
     const hadFocus = pane.body.matches(":focus-within");
     const id = this.listingOf(name);
-    const listing = new Listing(app.data.listings[id], STAGES[name][0], (line) => this.choose(side, id, line));
-    const slide = (by) => this.open(side, this.names[clamp(this.names.indexOf(name) + by, 0, this.names.length - 1)]);
+    const listing = new Listing(app.data.listings[id], STAGES[name][0], (line) =>
+      this.choose(side, id, line),
+    );
+    const slide = (by) =>
+      this.open(side, this.names[clamp(this.names.indexOf(name) + by, 0, this.names.length - 1)]);
     onKeys(listing.element, { ArrowLeft: () => slide(-1), ArrowRight: () => slide(1) });
     listing.element.addEventListener("scroll", () => this.drawRibbons());
     listing.id = id;
@@ -96,14 +117,21 @@ export class StagesView {
     const buttons = Object.entries(graph.targets).map(([target, id]) =>
       button(target, () => choose(target), { "aria-pressed": isOpen(id) }),
     );
-    return [html("span", { class: "switch" }, buttons), !isOpen(graph.stages.code) && " did not run"];
+    return [
+      html("span", { class: "switch" }, buttons),
+      !isOpen(graph.stages.code) && " did not run",
+    ];
   }
 
   step(by) {
     const { state } = this.app;
     const [left, right] = SIDES.map((side) => this.names.indexOf(state[side]));
     // From a pair that is far apart, the first step brings the two together.
-    const first = clamp(right === left + 1 ? left + by : by > 0 ? left : right - 1, 0, this.names.length - 2);
+    const first = clamp(
+      right === left + 1 ? left + by : by > 0 ? left : right - 1,
+      0,
+      this.names.length - 2,
+    );
     this.open("left", this.names[first]);
     this.open("right", this.names[first + 1]);
   }
@@ -125,11 +153,15 @@ export class StagesView {
     for (const side of SIDES) {
       const listing = this.listings[side];
       listing.light(related, chosen?.listing === listing.id ? chosen.line : null);
-      fill(this.panes[side].next, counted(listing.hits.length, "line"), " ↓").hidden = !listing.hits.length;
+      fill(this.panes[side].next, counted(listing.hits.length, "line"), " ↓").hidden =
+        !listing.hits.length;
     }
     this.names.forEach((name, k) => {
       const count = hitsIn(app.data.listings[this.listingOf(name)], related).length;
-      this.chips[k].setAttribute("aria-pressed", SIDES.some((side) => app.state[side] === name));
+      this.chips[k].setAttribute(
+        "aria-pressed",
+        SIDES.some((side) => app.state[side] === name),
+      );
       this.chips[k].lastChild.textContent = count || "";
     });
     this.split.dataset.left = app.state.left;
@@ -140,8 +172,11 @@ export class StagesView {
   summary() {
     const { app } = this;
     const { related } = app.selection;
-    if (!related.size) return "Click a line to see what it came from and what it became. The arrow keys work too.";
-    const tasks = (app.graph.tasks ?? []).filter((task) => task.nodes.some((node) => related.has(node)));
+    if (!related.size)
+      return "Click a line to see what it came from and what it became. The arrow keys work too.";
+    const tasks = (app.graph.tasks ?? []).filter((task) =>
+      task.nodes.some((node) => related.has(node)),
+    );
     const names = [...new Set(tasks.map((task) => task.name))];
     if (!names.length) return "No kernel or ATen call of this graph computes this.";
     const shown = names.slice(0, 3).map((name, k) => [k ? ", " : " ", html("code", {}, name)]);
@@ -163,10 +198,16 @@ export class StagesView {
       const inBox = (y) => clamp(y, box.top, box.bottom) - origin;
       const row = listing.rows[listing.chosen];
       return (row ? [[row, row]] : listing.runs())
-        .map(([first, last]) => [inBox(first.getBoundingClientRect().top), inBox(last.getBoundingClientRect().bottom)])
+        .map(([first, last]) => [
+          inBox(first.getBoundingClientRect().top),
+          inBox(last.getBoundingClientRect().bottom),
+        ])
         .filter(([top, bottom]) => bottom > top);
     });
-    const pairs = lefts.length === 1 || rights.length === 1 ? lefts.flatMap((a) => rights.map((b) => [a, b])) : [];
+    const pairs =
+      lefts.length === 1 || rights.length === 1
+        ? lefts.flatMap((a) => rights.map((b) => [a, b]))
+        : [];
     const [end, middle] = [RIBBON_WIDTH, RIBBON_WIDTH / 2];
     const band = ([[a, b], [c, d]]) =>
       `M0 ${a}C${middle} ${a} ${middle} ${c} ${end} ${c}V${d}C${middle} ${d} ${middle} ${b} 0 ${b}Z`;

@@ -11,7 +11,10 @@ export class PageValues {
     const split = (text) => text.split(" ");
     this.nests = new Map();
     for (const [name, { steps, reads, result }] of Object.entries(nests)) {
-      const buffers = Object.entries({ ...reads, "": result }).map(([buffer, text]) => [buffer, split(text)]);
+      const buffers = Object.entries({ ...reads, "": result }).map(([buffer, text]) => [
+        buffer,
+        split(text),
+      ]);
       this.nests.set(name, { steps: steps.map(split), buffers: new Map(buffers) });
     }
   }
@@ -59,8 +62,14 @@ export class KernelValues {
   }
 
   async fetch() {
-    for (const [nest, { points, cells }] of this.wanted) {
-      const answer = await this.ask({ nest: nest.name, points: [...points.values()], cells: [...cells.values()] });
+    const { wanted } = this;
+    this.forgetWants(); // so that a click during the wait cannot change what was asked
+    for (const [nest, { points, cells }] of wanted) {
+      const answer = await this.ask({
+        nest: nest.name,
+        points: [...points.values()],
+        cells: [...cells.values()],
+      });
       [...points.keys()].forEach((key, k) => this.known.set(key, answer.steps[k]));
       [...cells.keys()].forEach((key, k) => this.known.set(key, answer.cells[k]));
     }

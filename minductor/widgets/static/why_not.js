@@ -3,10 +3,14 @@
 
 export function whyNot(graph, a, b) {
   const [first, second] = [a.task, b.task].sort((x, y) => x - y).map((k) => graph.tasks[k]);
-  if (first === second && first.isKernel) return { rule: "", reason: `both are in kernel ${first.name}` };
+  if (first === second && first.isKernel)
+    return { rule: "", reason: `both are in kernel ${first.name}` };
   const call = [first, second].find((task) => !task.isKernel);
   if (call) {
-    return { rule: "loops only", reason: `${call.nest} is a call to ${call.name}, because ${call.reason}` };
+    return {
+      rule: "loops only",
+      reason: `${call.nest} is a call to ${call.name}, because ${call.reason}`,
+    };
   }
   if (!graph.fusion.isOn) return { rule: "fusion option", reason: "fusion is switched off" };
   const isTheirs = ({ pair }) => pair.includes(first.nest) && pair.includes(second.nest);
