@@ -1,5 +1,6 @@
 """Operator sets, passes, pattern rewrites, lowerings and targets, each given as an option."""
 
+import gc
 import operator
 
 import pytest
@@ -323,6 +324,21 @@ def test_an_extension_that_could_never_be_used_is_pointed_out():
 
 def test_a_custom_operator_is_a_key_as_it_stands():
     check(row_energy, torch.randn(4, 9), lowerings={row_energy: lower_row_energy})
+
+
+def test_an_operator_that_was_defined_twice_is_still_a_key():
+    for _ in range(2):
+
+        @torch.library.custom_op("extension_tests::twice", mutates_args=())
+        def twice(x: torch.Tensor) -> torch.Tensor:
+            return x * 2
+
+        twice.register_fake(torch.empty_like)
+    gc.collect()
+    check(lambda x: twice(x), torch.randn(3), decompositions={twice: lambda x: x + x})
+    check(
+        lambda x: twice(x), torch.randn(3), lowerings={twice: lambda x: elementwise(ops.add, x, x)}
+    )
 
 
 class Counting(Target):

@@ -56,8 +56,12 @@ def overloads(*operators: Any) -> Iterator[Any]:
         if isinstance(operator, torch._ops.OpOverloadPacket):
             every = (getattr(operator, name) for name in operator.overloads())
             yield from (op for op in every if not any(a.is_out for a in op._schema.arguments))
+        elif getattr(operator, "namespace", None) in ("aten", "prims"):
+            yield operator
         else:
-            yield getattr(operator, "_opoverload", operator)  # which a `custom_op` function has
+            operator = getattr(operator, "_opoverload", operator)  # a `custom_op` function's
+            # When a notebook defines an operator again, PyTorch may make a second object for it.
+            yield from {operator, functools.reduce(getattr, str(operator).split("."), torch.ops)}
 
 
 def decomposition_table(options: Options) -> Table:
