@@ -177,14 +177,10 @@ def test_the_cases_hold_all_that_a_plan_can(whole_run):
     assert any(name != source for p in plans for source, name in p.scalar_parameters.items())
 
 
-# Triton's interpreter flushes subnormal bfloat16s to 0.
-KNOWN = {"triton": {"dtypes/from_bfloat16", "dtypes/from_float32"}}
-
-
 @pytest.mark.slow
 def test_the_built_in_targets_pass(target):
     report = check_target(target)
-    assert {failure.name for failure in report.failures} <= KNOWN.get(target, set()), report
+    assert report, report
     assert all("float16" in r.reason for r in report.results if r.status == "skipped")
 
 
@@ -324,6 +320,7 @@ def test_in_a_notebook_a_crash_or_a_hang_is_reported(statement, seconds, reason,
     raised, fatal = report.failures
     assert 'raise KeyError("exp")' in raised.details
     assert reason in fatal.reason and "launching" in fatal.details and "where(" in fatal.details
+    assert "exit code" in reason or 'File "<cell>", line 9 in launch' in fatal.details
 
 
 @pytest.mark.slow

@@ -99,7 +99,8 @@ def _post_mortem(case: Case, code: int, seconds: float, output: str, plan: str) 
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
         reason = f"it crashed the process ({cause})"
     before, stack = (output, "") if start < 0 else (output[:start], output[start:])
-    frames = [line for line in stack.splitlines() if line.startswith('  File "')]
+    main_thread = stack.rpartition("(most recent call first)")[2]  # it is listed last
+    frames = [line for line in main_thread.splitlines() if line.startswith('  File "')]
     evidence = [*before.splitlines()[-LAST_WORDS:], *(frame.strip() for frame in frames[:3])]
     details = filter(None, [case.describe(), "\n".join(evidence), plan])
     return Result(case.name, "failed", reason, "\n\n".join(details))

@@ -1,0 +1,166 @@
+"""A target of your own
+
+This is the course's capstone. Write a target that passes the core of the conformance suite: the
+groups `pointwise`, `views`, `reductions`, `passes`, `masks` and `gathers`. It may print Python, as
+`Tiny` does, or anything else that you can run. It may not pass the work to an existing target.
+
+`emit` returns `KernelCode.calling(launch, plan, listing)`, and `launch` will be called with one
+tensor for each of `plan.buffers`. In the core, every size is a plain integer.
+
+- For each value of the variables in `plan.outer`, from 0 up to `var.size`, run `plan.steps`.
+- `plan.locals` are buffers that you make, each of `local.layout.numel` elements.
+- A `Loop` runs its `steps` for each `var` from `start` up to `stop`.
+- Any other step is a body. It computes its `values` in order, and then makes its `stores`.
+- A store writes `value` to `buffer` at `index`. If it has a `mode`, it combines the value with what
+  is there, by `"sum"`, `"prod"`, `"max"` or `"min"`, and a NaN wins.
+- An index may hold an `Indirect` variable, which stands for its `value`, from earlier in the body.
+  `index_text(index, name)` calls `name(variable)` to spell each variable.
+
+| `value.op` | Gives, for `value.args` of `a`, `b` and `c` |
+|---|---|
+| `constant` | `value.detail`, which may be infinite |
+| `index_expr`, `nonnegative` | `value.index`, and whether that is at least 0 |
+| `load` | The element of the buffer `value.detail` at `value.index` |
+| `load` with an argument | The same if `a` is true. Otherwise 0, without reading |
+| `to_dtype` | `a` as `value.dtype` |
+| `where` | `b if a else c` |
+| `check` | `a`. If `b` is ever false, call `raise_fault(value.detail, plan.name)` |
+| `add sub mul truediv floordiv neg exp sqrt` | What they do in Python |
+| `eq ne lt le gt ge and_ or_` | The same |
+
+The check stops at the first case that fails, and shows its plan, so let it lead you. To see every
+group at once, use `check_target` from `minductor.conformance`. Afterwards, try the other groups.
+"""
+
+import ctypes
+import math
+
+import torch
+
+from minductor.extend import Indirect, KernelCode, Loop, Target, index_text, raise_fault
+
+
+def pointer(tensor):
+    """The tensor's memory, which can be indexed as a list is. Nothing checks the index."""
+    kind = {
+        torch.bool: ctypes.c_bool,
+        torch.int32: ctypes.c_int32,
+        torch.int64: ctypes.c_int64,
+        torch.float32: ctypes.c_float,
+    }[tensor.dtype]
+    return ctypes.cast(tensor.data_ptr(), ctypes.POINTER(kind))
+
+
+class MyTarget(Target):
+    def emit(self, plan, options):
+        # BEGIN SOLUTION
+        self.names = {}
+        lines = [f"{local.name} = [0] * {local.layout.numel}" for local in plan.locals]
+        lines += self.steps(plan.steps)
+        for var in reversed(plan.outer):
+            lines = self.block(f"for {var.name} in range({var.size}):", lines)
+        parameters = ", ".join(buffer.name for buffer in plan.buffers)
+        source = "\n".join(self.block(f"def kernel({parameters}):", lines))
+        namespace = vars(math) | {"fault": lambda fault: raise_fault(fault, plan.name)}
+        exec(source, namespace)
+        return KernelCode.calling(lambda *xs: namespace["kernel"](*map(pointer, xs)), plan, source)
+
+    def block(self, header, lines):
+        return [header, *(f"    {line}" for line in lines)]
+
+    def steps(self, steps):
+        for step in steps:
+            if isinstance(step, Loop):
+                header = f"for {step.var.name} in range({step.start}, {step.stop}):"
+                yield from self.block(header, self.steps(step.steps))
+                continue
+            for value in step.values:
+                operands = [self.names[operand] for operand in value.args]
+                name = self.names.setdefault(value, f"t{len(self.names)}")
+                yield f"{name} = {self.expression(value, operands)}"
+            yield from map(self.store, step.stores)
+
+    def expression(self, value, operands):
+        infix = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//"}
+        infix |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+        infix |= {"and_": "&", "or_": "|"}
+        match value.op, *operands:
+            case ["constant"]:
+                return repr(value.detail)
+            case ["index_expr"]:
+                return self.index(value.index)
+            case ["nonnegative"]:
+                return f"{self.index(value.index)} >= 0"
+            case ["load"]:
+                return f"{value.detail.name}[{self.index(value.index)}]"
+            case ["load", mask]:
+                return f"{self.expression(value, [])} if {mask} else 0"
+            case ["to_dtype", a]:
+                return f"float({a})" if value.dtype.is_floating_point else f"int({a})"
+            case ["where", a, b, c]:
+                return f"{b} if {a} else {c}"
+            case ["check", a, b]:
+                return f"{a} if {b} else fault({value.detail})"
+            case ["neg", a]:
+                return f"-{a}"
+            case [op, a, b]:
+                return f"{a} {infix[op]} {b}"
+        return f"{value.op}({operands[0]})"
+
+    def store(self, store):
+        old, new = f"{store.buffer.name}[{self.index(store.index)}]", self.names[store.value]
+        if store.mode in ("max", "min"):
+            return f"{old} = {new} if isnan({new}) else {store.mode}({old}, {new})"
+        return f"{old} { {None: '=', 'sum': '+=', 'prod': '*='}[store.mode] } {new}"
+
+    def index(self, index):
+        return index_text(
+            index, lambda var: self.names[var.value] if isinstance(var, Indirect) else var.name
+        )
+        # END SOLUTION
+
+
+# END OF CELL
+
+from minductor.extend import get_target  # noqa: E402
+
+
+class ForgetsModes(MyTarget):
+    def store(self, store):
+        return super().store(store).replace("+=", "=")
+
+
+class DropsNaN(MyTarget):
+    def store(self, store):
+        return super().store(store).replace("isnan(", "0 and (")
+
+
+class Delegates(Target):
+    def emit(self, plan, options):
+        return get_target("interpreter").emit(plan, options)
+
+
+class Idle(Target):
+    def emit(self, plan, options):
+        return KernelCode.calling(lambda *tensors: None, plan, "")
+
+
+ANSWER = MyTarget()
+LEVEL = "challenge"
+HINTS = [
+    "Start from `Tiny`, and give it a function that turns a list of steps into a list of lines. "
+    "For a `Loop`, that function calls itself and indents what it gets back.",
+    "A local can be a Python list, made at the top of the kernel: `acc0 = [0] * 1`. Then its loads "
+    "and stores need no special case. The plan itself stores each starting value.",
+    "Python's `max(total, x)` keeps `total` when `x` is NaN, so test for that first. Give each "
+    "value its own line in every body that lists it, even if an earlier body had it too.",
+    "In Python, a kernel can raise at once: print a `check` as `a if b else fault(detail)`, and "
+    "put `fault`, `inf` and the math functions in the namespace that you give to `exec`.",
+]
+WRONG = [
+    (Idle(), "passes 0 of the"),
+    (ForgetsModes(), "but not `reductions/rows`"),
+    (DropsNaN(), "but not `reductions/not_a_number`"),
+    (MyTarget, "an instance"),
+]
+BORROWED = [(Delegates(), "uses the existing"), (get_target("numba"), "uses the existing")]
