@@ -33,7 +33,7 @@ nb_merge_streams = True
 nb_render_markdown_format = "myst"
 # The explorer's own HTML needs no kernel, and no widget manager from a CDN.
 nb_mime_priority_overrides = [("html", "application/vnd.jupyter.widget-view+json", None)]
-nb_ipywidgets_js: dict[str, dict[str, str]] = {}
+nb_ipywidgets_js = {}
 
 html_theme = "sphinx_book_theme"
 html_theme_options = {"use_download_button": True, "home_page_in_toc": True}

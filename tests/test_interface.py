@@ -199,6 +199,12 @@ def test_backward_can_run_again_if_the_graph_is_retained(dynamic):
         torch.testing.assert_close(torch.autograd.grad(loss, x, retain_graph=True)[0], expected)
 
 
+def test_an_input_can_still_be_resized(target):
+    x = torch.zeros(3)
+    assert kernels(minductor.explain(torch.cos, x, options={"target": target}))
+    assert x.resize_(1000).numel() == 1000
+
+
 def test_extensions_last_for_one_compile():
     x = torch.randn(9)
 

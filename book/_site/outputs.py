@@ -1,6 +1,7 @@
 """A Sphinx extension that takes out of a page what only a live notebook needs."""
 
 from docutils import nodes
+from myst_nb.sphinx_ import NbMetadataCollector
 from sphinx.application import Sphinx
 
 
@@ -11,5 +12,11 @@ def remove_progress_lines(app: Sphinx, doctree: nodes.document) -> None:
             block.parent.remove(block)
 
 
+def remove_widget_state(app: Sphinx, doctree: nodes.document) -> None:
+    """An explorer's HTML holds its data already."""
+    NbMetadataCollector.get_js_files(app.env, app.env.docname).pop("ipywidgets_state", None)
+
+
 def setup(app: Sphinx) -> None:
+    app.connect("doctree-read", remove_widget_state)
     app.connect("doctree-read", remove_progress_lines)

@@ -4,6 +4,7 @@ It is slow and easy to trust, so a wrong answer that it does not share is a faul
 target. It also checks every address. Inductor has no counterpart.
 """
 
+import ctypes
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..ir.dtypes import HALVES
 from ..ir.evaluate import Iterations, numpy_dtype
 from ..ir.symbols import LoopVar
 from ..options import Options
@@ -77,8 +77,8 @@ def _enter(state: Iterations, var: LoopVar) -> Iterations:
 
 
 def _flat_array(tensor: torch.Tensor) -> Any:
-    """The memory that `tensor` spans, shared with it."""
+    """The memory that `tensor` spans, shared with it. `.numpy()` would forbid resizing it."""
     pairs = zip(tensor.shape, tensor.stride(), strict=True)
     extent = 1 + sum((size - 1) * stride for size, stride in pairs) if tensor.numel() else 0
-    flat = tensor.detach().as_strided([extent], [1])
-    return (flat.view(torch.int16) if tensor.dtype in HALVES else flat).numpy()
+    memory = (ctypes.c_char * (extent * tensor.itemsize)).from_address(tensor.data_ptr())
+    return np.frombuffer(memory if extent else bytearray(), numpy_dtype(tensor.dtype))
