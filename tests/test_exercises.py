@@ -75,7 +75,18 @@ def test_checks_sources_and_notebooks_correspond(chapter):
 
 # Learners keep their notebooks. Add each new id here, and never change or remove one.
 RELEASED = """
-    tour/fewer_bytes tour/predict_traffic
+    capture/count_operators capture/remove_break capture/stop_recompiling cpu_code/polynomial_exp2
+    cpu_code/share_steps cpu_code/vectorise_sum decomposition/decompose_glu
+    decomposition/decompose_logaddexp decomposition/save_less extending/checked_lowering
+    extending/make_it_fuse extending/swap_a_subgraph fusion/makes_cycle fusion/name_the_rule
+    fusion/thrifty_policy gpu_code/emit_reduction gpu_code/flatten_loops gpu_code/mend_mask
+    graph_passes/commutative_cse graph_passes/negated_comparison graph_passes/use_expm1
+    indexing/antidiagonal indexing/lower_pixel_shuffle indexing/nested_remainders
+    loop_ir/lower_bessel loop_ir/lower_mm loop_ir/never_negative real_inductor/count_loads
+    real_inductor/port_a_lowering real_inductor/read_a_log real_models/amdahl
+    real_models/bisect_lowerings real_models/mend_extensions tour/fewer_bytes tour/predict_traffic
+    wrapper_and_memory/plan_arena wrapper_and_memory/plan_frees wrapper_and_memory/plan_reuse
+    your_own_backend/capstone your_own_backend/catch_the_bugs your_own_backend/plain_data
 """
 
 

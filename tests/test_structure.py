@@ -38,9 +38,36 @@ def test_imports_point_up_the_pipeline():
                 assert displays_itself or rank(used) <= rank(parts[0]), f"{path} imports {used}"
 
 
-def test_the_public_names():
-    names = ["CompileError", "OptionError", "Options", "Trace", "backend", "explain", "record"]
-    assert minductor.__all__ == names
+# Programs that use these must keep working. Add to them, and never take one away.
+PUBLIC_NAMES = {
+    "minductor": """
+        CompileError OptionError Options Trace backend compare_with_inductor explain extend
+        find_divergence get_graphs record
+    """,
+    "minductor.conformance": """
+        GROUPS Report Result check_target
+    """,
+    "minductor.extend": """
+        BAD_INDEX Buffer Decline FloorDiv FusionPolicy Indirect KernelCode KernelPlan Loop LoopBody
+        LoopNest Max MemoryDep Min ModularIndexing PatternRewrite Pointwise Reduction Refusal Store
+        Target TensorBox Value View ZERO_DIVISION elementwise get_target index_text known_equal
+        known_le make_fallback ops raise_fault register_target result_type
+    """,
+    "minductor.extend:ops": """
+        acos acosh add and_ asin asinh atan atan2 atanh bitcast ceil check combine constant copysign
+        cos cosh eq erf erfc exp exp2 expm1 fabs floor floordiv fmod ge gt hypot in_range index_expr
+        indirect_indexing is_index le lgamma log log10 log1p log2 lshift lt masked maximum minimum
+        mod mul ne neg nextafter not_ or_ power rint rshift sin sinh sqrt sub tan tanh to_dtype
+        truediv trunc where xor
+    """,
+}
+
+
+@pytest.mark.parametrize("module", PUBLIC_NAMES)
+def test_the_public_names(module):
+    namespace = pkgutil.resolve_name(module)
+    assert sorted(namespace.__all__) == PUBLIC_NAMES[module].split()
+    assert all(hasattr(namespace, name) for name in namespace.__all__)
 
 
 # Names that are looked up only when first used. Importing the package checks the others.
