@@ -36,7 +36,7 @@ nb_mime_priority_overrides = [("html", "application/vnd.jupyter.widget-view+json
 nb_ipywidgets_js = {}
 
 html_theme = "sphinx_book_theme"
-html_theme_options = {"use_download_button": True, "home_page_in_toc": True}
+html_theme_options = {"home_page_in_toc": True, "navbar_persistent": []}
 html_static_path = ["_site/static"]
 html_css_files = ["book.css"]
 html_extra_path = ["_site/index.html"]

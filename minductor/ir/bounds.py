@@ -28,6 +28,7 @@ Bounds = tuple[Expr, Expr] | None  # the least and greatest value, in terms of s
 
 
 def known_equal(a: Expr, b: Expr) -> bool:
+    """Whether a == b for all sizes."""
     return a == b or expand(a - b) == 0
 
 

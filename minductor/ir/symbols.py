@@ -89,10 +89,14 @@ class ModularIndexing(IntegerFunction):
 
 
 class Min(IntegerFunction):
+    """The smaller of two."""
+
     compute = staticmethod(min)
 
 
 class Max(IntegerFunction):
+    """The larger of two."""
+
     compute = staticmethod(max)
 
 

@@ -14,6 +14,7 @@ FAULT_NAMES = {BAD_INDEX: "BAD_INDEX", ZERO_DIVISION: "ZERO_DIVISION"}
 
 
 def raise_fault(faults: int, kernel: str) -> NoReturn:
+    """Raise the exception for the faults that the kernel of this name has reported."""
     if faults & BAD_INDEX:
         raise IndexError(f"index out of range in kernel {kernel}")
     if faults & ZERO_DIVISION:
