@@ -30,6 +30,7 @@ HINTS = [
     "constants have to match exactly.",
 ]
 WRONG = [
+    ((lambda x: torch.exp(x) - 1.0, replacement), "1.0 does not match 1"),
     ((replacement, pattern), "was not found"),
     ((lambda x: 1 - torch.exp(x), lambda x: -torch.expm1(x)), "was not found"),
     ((lambda x: torch.exp(x), lambda x: torch.expm1(x)), "result is wrong"),

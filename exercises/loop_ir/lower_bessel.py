@@ -5,7 +5,7 @@ gives NaN in two places where eager does not: at zero the answer is 1, and at ei
 is 0. Write the lowering, for `float32` and `float64`. NaN should still give NaN.
 
 You will need `ops.sin`, `ops.fabs`, `ops.eq(a, b)` and `ops.where(condition, a, b)`. A Python
-number may stand for one operand of each pair.
+number may stand for `a` or for `b`, but not for both. Python's `/` divides two values.
 """
 
 import math

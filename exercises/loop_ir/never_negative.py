@@ -4,8 +4,8 @@ Our FLOP counter only read the IR. A handler can also learn facts that make the 
 value can never be less than zero, then `relu` of it is the value itself.
 
 Write `never_negative(value)`. A `Value` has an `op`, which is its name, and `args`, the values that
-it is made from. The number of a `"constant"` is its `detail`. Return `True` only when you are sure,
-and be sure in all these cases:
+it is made from (for arithmetic, the same as its `operands`). The number of a `"constant"` is its
+`detail`. Return `True` only when you are sure, and be sure in all these cases:
 
 | `op` | Is never negative |
 |---|---|

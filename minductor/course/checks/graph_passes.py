@@ -61,7 +61,11 @@ def use_expm1(answer: Any) -> str:
     rewrite = PatternRewrite(*answer, when=noting_matches)
     options = {"pre_grad_passes": [rewrite], "target": "interpreter"}
     compare(elu, [(torch.tensor([-2.0, -0.5, 1.0]),)], options=options)
-    require(matches, "The pattern was not found in `torch.where(x > 0, x, torch.exp(x) - 1)`.")
+    require(
+        matches,
+        "The pattern was not found in `torch.where(x > 0, x, torch.exp(x) - 1)`. It must have "
+        "the same operators and the same constants: even 1.0 does not match 1.",
+    )
     compare(lookalikes, [samples((5,))], options=options)
 
     tiny = torch.tensor([-1e-4, -1e-7, -1e-12])

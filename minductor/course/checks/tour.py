@@ -23,9 +23,14 @@ def predict_traffic(prediction: Any) -> str:
     x, weight = samples((32, 32), (32, 32))
     (graph,) = compare(layer, [(x, weight)])[0].graphs
     measured = {"kernels": len(graph.kernels), "matrices": bytes_moved(graph) // x.nbytes}
+    advice = {
+        "kernels": "Nothing fuses across the product, and the product is not one of them.",
+        "matrices": "Count the reads and writes of each kernel, and then of the product.",
+    }
     for key, count in measured.items():
         direction = "few" if prediction[key] < count else "many"
-        require(prediction[key] == count, f"{prediction[key]} is too {direction} {key}.")
+        message = f"{prediction[key]} is too {direction} {key}. {advice[key]}"
+        require(prediction[key] == count, message)
     return f"The compiler made {measured['kernels']} kernels, with the product between them."
 
 
