@@ -9,7 +9,7 @@ makes an uninitialised array of 32 numbers. Call it outside your loops, and writ
 `float32(0)`.
 
 Leave `@kernel` off. The check adds it, in a process where a stray index can do your notebook no
-harm, and uses your kernel for `x.sum(dim=1)`. It then looks for vector additions in the LLVM IR.
+harm, and uses your kernel for `x.sum(dim=1)`. Most of a long row must be added in vectors.
 """
 
 from numba import float32, int64
@@ -54,6 +54,20 @@ def one_chain(start: int64, stop: int64, x: FLOATS, out: FLOATS, columns: int64)
     return 0
 
 
+def round_robin(start: int64, stop: int64, x: FLOATS, out: FLOATS, columns: int64):
+    partial = scratch(float32, 32)
+    for row in range(start, stop):
+        for lane in range(32):
+            partial[lane] = float32(0)
+        for column in range(columns):
+            partial[column % 32] += x[row * columns + column]
+        total = float32(0)
+        for lane in range(32):
+            total += partial[lane]
+        out[row] = total
+    return 0
+
+
 def no_remainder(start: int64, stop: int64, x: FLOATS, out: FLOATS, columns: int64):
     for row in range(start, stop):
         out[row] = float32(0)
@@ -83,6 +97,7 @@ HINTS = [
 ]
 WRONG = [
     (one_chain, "adds one float32 at a time"),
+    (round_robin, "one float32 at a time"),
     (no_remainder, "result is wrong on (float32[3, 20])"),
 ]
 BORROWED = [(with_permission, "uses `reduce_sum`")]

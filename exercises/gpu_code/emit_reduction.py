@@ -68,7 +68,7 @@ HINTS = [
     "that same value. It is zero only for a sum.",
 ]
 WRONG = [
-    (altered('other=float("-inf")', "other=0.0"), "result is wrong on (float32[6, 37])"),
+    (altered('other=float("-inf")', "other=0.0"), 'for "max". The result is wrong'),
     (altered("None], xmask)", "None])"), "writes element 6 of `out`"),
     (altered("arange(0, RBLOCK)", "arange(0, 64)"), "more than `XBLOCK * RBLOCK`"),
     (altered("tl.full([XBLOCK, RBLOCK]", "tl.full([XBLOCK, 1]"), "cannot compile it for a GPU"),

@@ -1,23 +1,28 @@
 """Checks for the chapter on CPU code. They read the generated code, and never time it."""
 
+import ctypes
 import inspect
+import itertools
 import re
+import uuid
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
 import torch
+from llvmlite import binding as llvm
 from numba.core.errors import NumbaError
 
 from ...debug.trace import explain
 from ...extend import KernelCode, KernelPlan, Target, TensorBox, Value, elementwise, ops
 from ...options import Options
-from ...runtime import launcher, threads
+from ...runtime import jit, launcher, threads
 from ...scheduler.plan import bodies
 from ..authorship import watched
 from ..checking import compare, describe, exercise, fail, require, samples
 
 VECTOR_ADDITION = re.compile(r"= fadd [a-z ]*<(?:vscale x )?(\d+) x float>")
+SCALAR_ADDITION = re.compile(r"^.* = fadd (?:[a-z]+ )*(?:float|double) .*$", re.MULTILINE)
 
 
 @exercise()
@@ -105,7 +110,39 @@ def vectorise_sum(answer: Callable[..., int]) -> str:
         "The sums are right, but LLVM adds one float32 at a time. It needs an innermost loop in "
         "which no iteration uses the result of another.",
     )
+    # LLVM may keep a vector loop for some lengths of row only, so see which loop runs.
+    x = torch.ones(64, 2048)
+    singly = _count_scalar_additions(kernel, llir, x)
+    require(
+        singly < x.numel() / 2,
+        f"The sums are right, but in rows of {x.shape[1]} it makes {singly // len(x)} additions "
+        "a row one float32 at a time. No iteration of the innermost loop may use a total that "
+        "an earlier iteration has added to.",
+    )
     return f"LLVM adds {max(map(int, widths))} numbers with each instruction."
+
+
+def _count_scalar_additions(kernel: launcher.kernel, llir: str, x: torch.Tensor) -> int:
+    """Run the optimised kernel on `x`, with a counter beside each addition of single floats."""
+    counter, numbers = ctypes.c_int64(), itertools.count()
+    address = f"ptr inttoptr (i64 {ctypes.addressof(counter)} to ptr)"
+
+    def counted(addition: re.Match[str]) -> str:
+        name = f"%additions.{next(numbers)}"
+        return (
+            f"{name} = load volatile i64, {address}\n{name}.more = add i64 {name}, 1\n"
+            f"store volatile i64 {name}.more, {address}\n{addition[0]}"
+        )
+
+    symbol = f"counting_{uuid.uuid4().hex}"  # a process keeps every symbol that it has linked
+    source = SCALAR_ADDITION.sub(counted, llir).replace("@entry(", f"@{symbol}(")
+    with jit.lock:
+        code = jit.machine().emit_object(llvm.parse_assembly(source))
+    rows, columns = x.shape
+    out = torch.empty(rows)
+    entry = threads.Entry(jit.load(code, symbol))
+    entry(kernel._pack(x.data_ptr(), out.data_ptr(), columns), 0, rows)
+    return counter.value
 
 
 @exercise()

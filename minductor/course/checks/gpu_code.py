@@ -21,7 +21,7 @@ from ...options import Options
 from ...scheduler.nests import iterations
 from ...scheduler.plan import bodies
 from ..authorship import forbid, watched
-from ..checking import compare, describe, exercise, fail, require, samples
+from ..checking import WrongAnswer, compare, describe, exercise, fail, require, samples
 
 XBLOCK, RBLOCK = 4, 16
 
@@ -196,8 +196,15 @@ def emit_reduction(answer: Callable[[str, int, int], Sequence[str]]) -> str:
     # Every row has one sign, so that a zero in a masked lane changes a maximum or a minimum.
     signs = torch.tensor([1.0, -1.0]).repeat(3)[:, None]
     whole, ragged = torch.rand(4, 32) + 1, (torch.rand(6, 37) + 1) * signs * 1e6
-    compare(lambda x: x.sum(dim=1), [(whole,), (ragged,)], options={"target": target})
-    compare(lambda x: x.amax(dim=1), [(ragged,)], options={"target": target})
-    compare(lambda x: x.amin(dim=1), [(ragged,)], options={"target": target})
+    reductions = {
+        "sum": (lambda x: x.sum(dim=1), [(whole,), (ragged,)]),
+        "max": (lambda x: x.amax(dim=1), [(ragged,)]),
+        "min": (lambda x: x.amin(dim=1), [(ragged,)]),
+    }
+    for kind, (function, cases) in reductions.items():
+        try:
+            compare(function, cases, options={"target": target})
+        except WrongAnswer as wrong:
+            fail(f'Look at the kernel for "{kind}". {wrong}')
     _compile_for_a_gpu(target.kernels[-1])
     return "Your emitter wrote the kernels for `sum`, `amax` and `amin`."

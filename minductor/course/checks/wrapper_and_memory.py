@@ -190,4 +190,4 @@ def plan_arena(answer: Callable[..., Any]) -> str:
 
     with _editing_plans(edit), mock.patch.object(WrapperWriter, "allocate", from_arena):
         _compile_examples()
-    return f"Three wrappers ran in your arenas, with at most {max(ratios) - 1:.0%} to spare."
+    return f"Three wrappers ran in your arenas. The worst is {max(ratios):.2f} times the bound."
