@@ -1,13 +1,7 @@
 """Two of these three are wrong
 
-A colleague has sped up this function with a decomposition, a pattern rewrite and a lowering. It
+A colleague has sped up `model`, below, with a decomposition, a pattern rewrite and a lowering. It
 passed their test, on a square matrix of small positive numbers.
-
-```python
-def model(x):
-    hidden = torch.nn.functional.leaky_relu(x, 0.1).flip(0)
-    return (hidden * hidden).sqrt() + hidden
-```
 
 Two of the three are miscompilations. Find them with
 `minductor.find_divergence(model, x, options=options)`, on inputs of your own choosing, and mend
@@ -18,6 +12,11 @@ repair.
 import torch
 
 from minductor import extend
+
+
+def model(x):
+    hidden = torch.nn.functional.leaky_relu(x, 0.1).flip(0)
+    return (hidden * hidden).sqrt() + hidden
 
 
 def decompose_leaky_relu(x, slope=0.01):

@@ -17,9 +17,11 @@ from ..checking import compare, describe, exercise, fail, require, require_close
 
 @torch.library.custom_op("minductor_exercises::soft_cap", mutates_args=())
 def _soft_cap(x: Tensor, limit: float, approximate: bool = False) -> Tensor:
+    if limit == 0:
+        return x.clone()
     if approximate:
         return x.clamp(-limit, limit)
-    return x.clone() if limit == 0 else (2 * x / limit).sigmoid().mul(2).sub(1).mul(limit)
+    return (2 * x / limit).sigmoid().mul(2).sub(1).mul(limit)
 
 
 @torch.library.custom_op("minductor_exercises::windows", mutates_args=())

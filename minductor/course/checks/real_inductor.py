@@ -26,7 +26,10 @@ aten = torch.ops.aten
 def _inductor_side(function: Callable[..., Any], arguments: Sequence[Tensor]) -> Side:
     options = {"target": "interpreter"}
     side = compare_with_inductor(function, *arguments, options=options).graphs[0].inductor
-    require(side.code, f"Inductor could not compile it on {describe(arguments)}.\n{side.note}")
+    reason = side.note.partition("\n  target:")[0]  # the rest lists every argument's IR, twice
+    if reason.endswith("NotImplementedError: Reduction"):
+        reason += "\nThat is how it says that a reduction was read before it was realized."
+    require(side.code, f"Inductor could not compile it on {describe(arguments)}.\n{reason}")
     return side
 
 
