@@ -121,8 +121,11 @@ class GraphTrace:
 
     def __str__(self) -> str:
         lines = [f"{self.kind} graph"]
-        lines += [f"  kernel {kernel.name}" for kernel in self.kernels]
-        lines += [f"  ATen   {fallback}" for fallback in self.fallbacks]
+        kernels, calls = {kernel.plan.name for kernel in self.kernels}, iter(self.fallbacks)
+        for task in self.stages["schedule"].tasks if "code" in self.stages else ():
+            lines.append(
+                f"  kernel {task.name}" if task.name in kernels else f"  call   {next(calls)}"
+            )
         return "\n".join(lines)
 
 

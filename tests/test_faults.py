@@ -149,7 +149,7 @@ def test_a_fallback_with_unexpected_strides_is_restrided(how):
 
 @pytest.mark.parametrize("how", ["smaller", "narrower"])
 def test_a_fallback_with_too_little_memory_raises(how):
-    with pytest.raises(RuntimeError, match="check that operator's fake implementation"):
+    with pytest.raises(RuntimeError, match="check that against its fake implementation"):
         minductor.explain(lambda x: misdescribed(x, how) + 1, torch.randn(40, 50))
 
 

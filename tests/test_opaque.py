@@ -97,6 +97,10 @@ def test_it_runs_in_forward_and_backward_graphs():
     assert len(sine.seen) >= 2
 
 
+def test_one_callable_may_feed_another():
+    check(lambda x: x.sin().sin() + 1, torch.randn(5), left_to_aten={"Sine"}, **insert(Sine()))
+
+
 def test_make_fallback_takes_what_fx_cannot():
     sine = type("Unhashable", (Sine,), {"__hash__": None})()
     check(lambda x: x.sin() + 1, torch.randn(5), left_to_aten={"Unhashable"}, **insert(sine))

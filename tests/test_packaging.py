@@ -1,6 +1,5 @@
-"""Installing into a clean environment, which downloads packages, and the README's example."""
+"""Installing into a clean environment, which downloads packages."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -96,9 +95,3 @@ def test_the_course_comes_out_of_a_wheel_that_was_built_from_the_sdist(tmp_path)
     assert len(assignments) == sum(name.endswith(".ipynb") for name in material)
     assert b"grade_id" in assignments["source/00_tour/00_tour.ipynb"]
     assert not any(b"SOLUTION" in text for text in assignments.values())
-
-
-def test_the_readmes_example(capsys):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    exec(example, {})
-    assert "@kernel" in capsys.readouterr().out

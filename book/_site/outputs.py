@@ -1,14 +1,18 @@
 """A Sphinx extension that takes out of a page what only a live notebook needs."""
 
+import re
+
 from docutils import nodes
 from myst_nb.sphinx_ import NbMetadataCollector
 from sphinx.application import Sphinx
 
+PROGRESS = re.compile(r"minductor: .*? \(\d+ s\)")
+
 
 def remove_progress_lines(app: Sphinx, doctree: nodes.document) -> None:
-    """A line of progress overwrites itself and is then cleared, which leaves only spaces."""
+    """In a notebook, each of these overwrites the last, and is cleared at the end."""
     for block in list(doctree.findall(nodes.literal_block)):
-        if "stderr" in block["classes"] and not block.astext().strip():
+        if "stderr" in block["classes"] and not PROGRESS.sub("", block.astext()).strip():
             block.parent.remove(block)
 
 

@@ -12,8 +12,8 @@ A library has a routine that computes `relu(a @ b)` in one step. It is a Python 
 
 Decide for each condition whether it belongs to compile time or to run time. Edit `graph` in place.
 A node's fake result is `node.meta["val"]`, and the nodes that use it are `node.users`. You can
-change a node's `target` and `args`, or make a new node and hand it the old one's users and fake
-result, with `old.replace_all_uses_with(new, propagate_meta=True)`.
+change a node's `target` and `args`, or make a new node and hand it the old one's users, with
+`old.replace_all_uses_with(new)`.
 """
 
 from collections.abc import Callable

@@ -80,5 +80,5 @@ def _flat_array(tensor: torch.Tensor) -> Any:
     """The memory that `tensor` spans, shared with it. `.numpy()` would forbid resizing it."""
     pairs = zip(tensor.shape, tensor.stride(), strict=True)
     extent = 1 + sum((size - 1) * stride for size, stride in pairs) if tensor.numel() else 0
-    memory = (ctypes.c_char * (extent * tensor.itemsize)).from_address(tensor.data_ptr())
+    memory: Any = (ctypes.c_char * (extent * tensor.itemsize)).from_address(tensor.data_ptr())
     return np.frombuffer(memory if extent else bytearray(), numpy_dtype(tensor.dtype))

@@ -32,7 +32,7 @@ def run_pre_grad_passes(module: fx.GraphModule, options: Options) -> None:
     """Edit Dynamo's graph. AOTAutograd will trace through whatever the passes put there."""
     for user_pass in options.pre_grad_passes:
         with blame(f"the pass {operator_name(user_pass)}"):
-            for node in _apply(user_pass, module.graph):
+            for node in _apply(user_pass, module.graph, module):
                 if node.op == "call_function" and not _is_traceable(node.target):
                     raise TypeError(
                         f"{operator_name(node.target)} would be traced once, and never called "
@@ -51,7 +51,7 @@ def run_post_grad_passes(stage: FxGraph, options: Options, decisions: list[Decis
     for user_pass in options.post_grad_passes:
         name, before = operator_name(user_pass), repr(stage)
         with blame(f"the pass {name}"):
-            changed = _apply(user_pass, stage.graph)
+            changed = _apply(user_pass, stage.graph, stage.module)
         if not changed and repr(stage) == before:
             decisions.append(Decision("rewrite", ("nothing",), f"the pass {name} made no change"))
         for node in list(stage.graph.nodes):
@@ -63,15 +63,25 @@ def run_post_grad_passes(stage: FxGraph, options: Options, decisions: list[Decis
     _use_fallbacks(stage.graph, options)
 
 
-def _apply(user_pass: Callable[..., Any], graph: fx.Graph) -> dict[fx.Node, dict[str, Any]]:
+def _apply(
+    user_pass: Callable[..., Any], graph: fx.Graph, module: Any
+) -> dict[fx.Node, dict[str, Any]]:
     """Run a pass. Return each node that it made or changed, with the `meta` of the one before."""
 
     def operands(node: fx.Node) -> list[Any]:
         return tree_leaves((node.args, node.kwargs))
 
+    graph.owning_module = module  # which is where FX looks for constants, and for hooks
     before = {node: (node.target, operands(node), dict(node.meta)) for node in graph.nodes}
+    changed: dict[fx.Node, dict[str, Any]] = {}
+    replaced: dict[str, dict[str, Any]] = {}
+
+    def note(old: fx.Node, new: str, user: fx.Node) -> None:
+        replaced[new] = before[old][2] if old in before else replaced.get(old.name, {})
+
     try:
-        result = user_pass(graph)
+        with module._set_replace_hook(note):
+            result = user_pass(graph)
     except AttributeError as error:
         if error.name != "__name__":
             raise
@@ -79,11 +89,10 @@ def _apply(user_pass: Callable[..., Any], graph: fx.Graph) -> dict[fx.Node, dict
     if isinstance(result, fx.Graph | fx.GraphModule) and getattr(result, "graph", result) != graph:
         raise TypeError("a pass must edit the graph that it is given, not return another")
     graph.lint()
-    changed: dict[fx.Node, dict[str, Any]] = {}
-    for node in reversed(graph.nodes):  # users first: a new node is known by where it is used
+    for node in reversed(graph.nodes):  # users first: a new node may be known only by its place
         target, old_operands, meta = before.get(node, (None, [], {}))
         if node not in before:
-            changed.setdefault(node, {})
+            changed.setdefault(node, replaced.get(node.name, {}))
             like = changed[node] or next((n.meta for n in (*node.users, *node.all_input_nodes)), {})
             node.meta = {key: like[key] for key in SOURCE if key in like} | node.meta
         elif node.target is not target or repr(operands(node)) != repr(old_operands):

@@ -193,6 +193,8 @@ class TensorBox:
         """The element at `index`: a load if the tensor is in memory, and otherwise its formula."""
         if len(index) != self.ndim:
             raise ValueError(f"a tensor of {self.ndim} dimensions was given the index {index}")
+        if not all(isinstance(i, int | Expr) for i in index):
+            raise TypeError(f"each entry of an index must be one integer expression, not {index}")
         index = tuple(map(sympy.sympify, index))
         with on_behalf_of(self.node if self.buffer is None else ""):  # a buffer's work is done
             return self._element(index)

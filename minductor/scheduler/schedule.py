@@ -40,9 +40,16 @@ class Schedule:
         calls = [task for task in self.tasks if not isinstance(task, KernelPlan)]
         return [Fallback(operator_name(c.operator), c.reason, c.origins[0]) for c in calls]
 
+    def handovers(self, position: int) -> list[str]:
+        """A line for each buffer that this task takes over, without which it reads from nowhere."""
+        task, reuses = self.tasks[position], self.memory.reuses
+        taken = (b for b in self.memory.allocate[position] if b in reuses and b in task.reads)
+        return [f"{buffer.name} = {reuses[buffer].name}  # to be overwritten" for buffer in taken]
+
     def __repr__(self) -> str:
         texts = (repr(t) if isinstance(t, KernelPlan) else extern_text(t) for t in self.tasks)
-        return "\n\n".join(texts) or "nothing to run"
+        blocks = ("\n".join([*self.handovers(k), text]) for k, text in enumerate(texts))
+        return "\n\n".join(blocks) or "nothing to run"
 
 
 def schedule(

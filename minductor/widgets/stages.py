@@ -148,15 +148,16 @@ class LoopListings:
         return [*lines, line(""), line(last, self.numbers([self.output]))]
 
     def schedule(self) -> list[Line]:
-        lines = []
-        for task in self.graph.stages["schedule"].tasks:
+        lines, schedule = [], self.graph.stages["schedule"]
+        for position, task in enumerate(schedule.tasks):
             if isinstance(task, ExternKernel):
                 lines += [line(""), line(extern_text(task), self.work_of(task))]
                 continue
             with noting_lines() as found:
                 texts = repr(task).split("\n")
-            lines += [line(""), *self.block(texts, found, task)]
-        return lines[1:] or [line(str(self.graph.stages["schedule"]))]
+            lines += map(line, ["", *schedule.handovers(position)])
+            lines += self.block(texts, found, task)
+        return lines[1:] or [line(str(schedule))]
 
     def code(self, module: Module) -> list[Line]:
         source, schedule = module.source, self.graph.stages["schedule"]

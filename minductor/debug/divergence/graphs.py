@@ -26,7 +26,8 @@ def mutated(stage: FxGraph) -> dict[fx.Node, fx.Node]:
 def copied(stage: FxGraph, args: list[Any]) -> list[Any]:
     """`args`, with a copy of each that the graph may write to. Copies share as the originals do."""
     args = [x.detach() if isinstance(x, Tensor) else x for x in args]
-    inputs, written, copies = stage.graph.find_nodes(op="placeholder"), mutated(stage), {}
+    inputs, written = stage.graph.find_nodes(op="placeholder"), mutated(stage)
+    copies: dict[int, Any] = {}
     return [
         # Only an ATen graph, whose nodes have a "val", says what it writes to.
         copy.deepcopy(x, copies) if node in written or "val" not in node.meta else x

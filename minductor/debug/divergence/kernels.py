@@ -113,7 +113,7 @@ class Trial:
         if isinstance(results, Exception):
             return self.failure(next(n for n in blamed if isinstance(n, fx.Node)), results)
         triples = zip(blamed, [*expected, *eager_args], [*results, *args], strict=True)
-        found = (self.tolerance.compare(self.stage, *t) for t in triples if t[0] is not None)
+        found = (self.tolerance.compare(self.stage, n, a, b) for n, a, b in triples if n)
         return next(filter(None, found), None)
 
     def first_wrong(self, nodes: Sequence[fx.Node], copy: bool) -> Divergence | None:

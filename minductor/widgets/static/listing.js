@@ -82,6 +82,14 @@ export class Listing {
     if (rows.length && !isClicked) reveal(this.element, rows[0], rows.at(-1));
   }
 
+  /** Generated code opens with imports, which are not what a reader came for. */
+  revealFirstLinked() {
+    const row = this.rows[this.linked[0]];
+    if (!row || this.hits.length || this.element.scrollTop) return;
+    const top = (element) => element.getBoundingClientRect().top;
+    this.element.scrollTop = top(row) - top(this.element);
+  }
+
   revealNextRun() {
     const runs = this.runs();
     const bottom = this.element.getBoundingClientRect().bottom;

@@ -185,7 +185,10 @@ export class StagesView {
 
   revealSelection() {
     if (!this.element?.isConnected) return;
-    SIDES.forEach((side) => this.listings[side].revealSelection());
+    for (const side of SIDES) {
+      if (this.app.state[side] === "code") this.listings[side].revealFirstLinked();
+      this.listings[side].revealSelection();
+    }
     this.drawRibbons();
   }
 
