@@ -8,9 +8,10 @@ lab: $(INSTALLED)
 	$(BIN)/jupyter lab notebooks/00_tour.ipynb
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadfile
 
-# Also every operator in every configuration, pretrained models, and clean installs.
+# Also every operator in every configuration, pretrained models, clean installs, grading a class, and
+# the book.
 test-all: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m ""
 

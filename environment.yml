@@ -19,6 +19,5 @@ dependencies:
   - transformers>=5
   - pip
   - pip:
-      - expecttest
       - triton==3.8.0; sys_platform == "linux"
-      - --editable .
+      - --editable .[book,test]

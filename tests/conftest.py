@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Tests share the cores, and a thread that spins while it waits would take them from another.
@@ -23,6 +24,10 @@ def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's kernel cache."""
     for name in ("MINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
         os.environ[name] = str(tmp_path_factory.mktemp("cache"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk PyTorch's operator database
 
 
 def pytest_runtest_setup(item):

@@ -98,6 +98,7 @@ def test_the_release_is_the_learners_copy(course):
     assert [c.source for c in read(course, "release").cells] == [c.source for c in learners.cells]
 
 
+@pytest.mark.slow
 def test_submissions_are_scored(course):
     def released(**answers):
         return answered(read(course, "release"), **answers)

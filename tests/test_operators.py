@@ -21,7 +21,7 @@ import minductor
 UNSPECIFIED = re.compile(r"^(new_)?empty|^resize_|partial_views|^jiterator|^sparse|_sparse")
 OPERATORS = {op.full_name: op for op in op_db if not UNSPECIFIED.search(op.full_name)}
 TOLERANCE = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float64: 1e-7}
-SAMPLED_EVERY = 37
+SAMPLED_EVERY = 67
 
 
 @dataclass
