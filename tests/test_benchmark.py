@@ -24,6 +24,7 @@ def test_it_writes_json_and_a_chart(device, tmp_path):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+@pytest.mark.slow
 def test_its_gpu_mode_skips_without_a_gpu():
     done = subprocess.run([*RUN, "--device", "cuda"], check=True, capture_output=True, text=True)
     assert done.stdout == "skipped: there is no GPU\n"

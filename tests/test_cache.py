@@ -55,6 +55,7 @@ def test_processes_at_once_and_then_one_that_compiles_nothing(directory):
     assert int(run_python(PROGRAM, PYTHONHASHSEED="123")) == 0
 
 
+@pytest.mark.slow
 def test_a_killed_writer(directory):
     killed_before_renaming = (
         "import os, signal\nos.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)"

@@ -81,6 +81,7 @@ def test_an_endless_loop_is_stopped_even_in_c():
     assert "endless loop" in verdict.feedback and "sum(range(10**15))" in verdict.feedback
 
 
+@pytest.mark.slow
 def test_a_monkeypatch_does_not_reach_the_next_check():
     assert "the end" in check(EXERCISE, answer_that("torch.Tensor.mean = None")).feedback
     assert "the end" in check(EXERCISE, answer_that("x.mean()")).feedback

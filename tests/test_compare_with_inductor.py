@@ -222,6 +222,7 @@ def test_it_displays_what_was_asked_for_and_escapes_it():
     assert all(part in str(comparison) for part in ("ops.sin(", "loops op0: sin", 'extern "C"'))
 
 
+@pytest.mark.slow
 def test_importing_minductor_does_not_import_inductors_compiler():
     program = "import minductor, sys; sys.exit('torch._inductor.lowering' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -136,6 +136,7 @@ DISTRIBUTED = """
 """
 
 
+@pytest.mark.slow
 def test_distributed_data_parallel(tmp_path):
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
 

@@ -38,9 +38,10 @@ def test_there_are_notebooks():
 
 
 @each_notebook
-def test_runs_from_top_to_bottom_with_every_cell_run_twice(path, tmp_path):
+@pytest.mark.parametrize("times", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_runs_from_top_to_bottom_however_often_a_cell_is_run(path, times, tmp_path):
     notebook = read(path)
-    notebook.cells = [copy.deepcopy(cell) for cell in notebook.cells for _ in range(2)]
+    notebook.cells = [copy.deepcopy(cell) for cell in notebook.cells for _ in range(times)]
     # With nowhere to look for installed kernels, Jupyter starts one in this interpreter.
     kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     client = NotebookClient(notebook, km=kernel, timeout=600)
