@@ -14,7 +14,7 @@ def skip_member(app: Sphinx, owner: str, name: str, member: Any, *_: Any) -> boo
 
 
 def hide_constructor(app: Sphinx, kind: str, name: str, *_: Any) -> tuple[str, None] | None:
-    is_hidden = kind in ("class", "exception") and name.rpartition(".")[2] not in MADE_BY_USERS
+    is_hidden = kind == "class" and name.rpartition(".")[2] not in MADE_BY_USERS
     return ("", None) if is_hidden else None
 
 
