@@ -13,6 +13,15 @@ INTERVAL = 0.25
 _activities: ContextVar[list[str] | None] = ContextVar("activities", default=None)
 
 
+def in_notebook() -> bool:
+    """Whether this process is a running Jupyter kernel. Any program may merely import one."""
+    # IPython is optional and slow to import. If it has not been imported, it is not running.
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    if get_ipython is None:
+        return False
+    return hasattr(get_ipython(), "kernel")  # IPython in a terminal has a shell, but no kernel
+
+
 @contextlib.contextmanager
 def doing(activity: str) -> Iterator[None]:
     """Name the work in hand. The outermost of these blocks owns the line, and clears it."""
@@ -22,7 +31,7 @@ def doing(activity: str) -> Iterator[None]:
             yield
         finally:
             activities.pop()
-    elif "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
+    elif in_notebook() or (sys.stderr is not None and sys.stderr.isatty()):
         activities, finished = [activity], threading.Event()
         token = _activities.set(activities)
         display = threading.Thread(target=_display, args=(activities, finished), daemon=True)

@@ -5,7 +5,6 @@ import functools
 import linecache
 import sys
 import threading
-import types
 from dataclasses import replace
 from pathlib import Path
 
@@ -314,13 +313,20 @@ def from_a_cell(statement):
     ],
 )
 def test_in_a_notebook_a_crash_or_a_hang_is_reported(statement, seconds, reason, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ipykernel", types.ModuleType("ipykernel"))
+    monkeypatch.setattr("minductor.conformance.in_notebook", lambda: True)
     report = check_target(from_a_cell(statement), only="pointwise", seconds=seconds)
     assert [r.status for r in report.results] == ["passed", "failed", "failed", "not run"]
     raised, fatal = report.failures
     assert 'raise KeyError("exp")' in raised.details
     assert reason in fatal.reason and "launching" in fatal.details and "where(" in fatal.details
     assert "exit code" in reason or 'File "<cell>", line 9 in launch' in fatal.details
+
+
+def test_importing_ipykernel_does_not_turn_isolation_on():
+    pytest.importorskip("ipykernel")
+    plans = []  # which would stay empty if a copy of the target did the work
+    assert check_target(Planted(lambda plan: plans.append(plan) or plan), only="pointwise/add")
+    assert plans
 
 
 @pytest.mark.slow

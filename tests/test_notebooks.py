@@ -14,6 +14,7 @@ import torch
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell, new_notebook
 
 import minductor
 from minductor.compile_fx import compile_graph
@@ -22,6 +23,7 @@ from minductor.course.traffic import bytes_moved
 from minductor.errors import blame
 from minductor.ir.tensors import Pointwise, TensorBox
 from minductor.ir.values import LoopBody
+from minductor.progress import in_notebook
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 HEADING = "## In real Inductor"
@@ -37,17 +39,33 @@ def test_there_are_notebooks():
     assert NOTEBOOKS
 
 
+def run(notebook, directory):
+    """Run every cell in a new kernel, and return their outputs. A cell that raises is an error."""
+    # With nowhere to look for installed kernels, Jupyter starts one in this interpreter.
+    kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    client = NotebookClient(notebook, km=kernel, timeout=600)
+    client.execute(cwd=str(directory), cleanup_kc=True)
+    return [output for cell in notebook.cells for output in cell.get("outputs", [])]
+
+
+def has_picture(outputs):
+    return any("image/png" in output.get("data", {}) for output in outputs)
+
+
 @each_notebook
 @pytest.mark.parametrize("times", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_runs_from_top_to_bottom_however_often_a_cell_is_run(path, times, tmp_path):
     notebook = read(path)
     notebook.cells = [copy.deepcopy(cell) for cell in notebook.cells for _ in range(times)]
-    # With nowhere to look for installed kernels, Jupyter starts one in this interpreter.
-    kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
-    client = NotebookClient(notebook, km=kernel, timeout=600)
-    client.execute(cwd=str(tmp_path), cleanup_kc=True)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("image/png" in output.get("data", {}) for output in outputs), "it has no picture"
+    assert has_picture(run(notebook, tmp_path))
+
+
+def test_only_a_running_kernel_counts_as_a_notebook(tmp_path):
+    importlib.import_module("ipykernel")
+    assert not in_notebook()
+    cell = new_code_cell("from minductor.progress import in_notebook\nin_notebook()")
+    outputs = run(new_notebook(cells=[cell]), tmp_path)
+    assert [output.data["text/plain"] for output in outputs if "data" in output] == ["True"]
 
 
 @each_notebook

@@ -107,7 +107,6 @@ class Terminal(io.StringIO):
 def test_a_long_compile_shows_progress_on_a_terminal_alone(is_terminal, monkeypatch):
     stderr = Terminal(is_terminal)
     monkeypatch.setattr(sys, "stderr", stderr)
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     monkeypatch.setattr(progress, "PATIENCE", 0)
 
     def slow_lowering(x):

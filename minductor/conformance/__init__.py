@@ -8,13 +8,13 @@ counterpart is `CommonTemplate`, in its own tests, which each backend inherits.
 """
 
 import importlib.util
-import sys
 from collections.abc import Mapping, Sequence
 
 import torch
 
 from ..codegen.target import Target
 from ..codegen.targets import get_target
+from ..progress import in_notebook
 from .isolation import run_isolated
 from .report import Report, Result
 from .suite import GROUPS, run_cases, select
@@ -42,7 +42,7 @@ def check_target(
     if not 0 < seconds < 1e6:
         raise ValueError(f"seconds must be a positive number below a million, not {seconds!r}")
     if isolate is None:
-        isolate = "ipykernel" in sys.modules and importlib.util.find_spec("cloudpickle") is not None
+        isolate = in_notebook() and importlib.util.find_spec("cloudpickle") is not None
     if isolate:
         results = run_isolated(resolved, cases, str(device), fail_fast, seconds)
     else:
