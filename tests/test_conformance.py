@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib.util
 import linecache
 import sys
 import threading
@@ -320,6 +321,32 @@ def test_in_a_notebook_a_crash_or_a_hang_is_reported(statement, seconds, reason,
     assert 'raise KeyError("exp")' in raised.details
     assert reason in fatal.reason and "launching" in fatal.details and "where(" in fatal.details
     assert "exit code" in reason or 'File "<cell>", line 9 in launch' in fatal.details
+
+
+IN_A_FILE = """
+from minductor.extend import Target, get_target
+
+
+def interpreter():
+    return get_target("interpreter")
+
+
+class FromAFile(Target):
+    def emit(self, plan, options):
+        return interpreter().emit(plan, options)
+"""
+
+
+def test_a_target_that_was_loaded_from_a_path_can_be_isolated(tmp_path, monkeypatch):
+    cloudpickle = pytest.importorskip("cloudpickle")
+    path = tmp_path / "not_on_the_path.py"
+    path.write_text(IN_A_FILE)
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    monkeypatch.setitem(sys.modules, path.stem, module)
+    spec.loader.exec_module(module)
+    assert check_target(module.FromAFile(), only="pointwise/add", isolate=True)
+    assert path.stem not in cloudpickle.list_registry_pickle_by_value()
 
 
 def test_importing_ipykernel_does_not_turn_isolation_on():

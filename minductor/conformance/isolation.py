@@ -133,24 +133,47 @@ def _packed(target: Target) -> tuple[bytes, dict[str, list[str]]]:
             "isolate=True needs cloudpickle: pip install cloudpickle"
         ) from None
     sources = {}
+    seen: set[str] = set()
+    copied_modules = contextlib.ExitStack()
+
+    def copy_if_out_of_reach(name: str) -> None:
+        """cloudpickle sends only a name for what is in a module, and the child imports that."""
+        if name in seen or name in cloudpickle.list_registry_pickle_by_value():
+            return
+        seen.add(name)
+        if name != "__main__" and name in sys.modules and not _can_be_imported(name):
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            copied_modules.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
 
     class Packer(cloudpickle.Pickler):
         def persistent_id(self, value: Any) -> bytes | str | None:
             if value is torch.ops:  # cloudpickle goes after it if code has the two names
                 return "torch.ops"
+            if isinstance(value, type | types.FunctionType):
+                copy_if_out_of_reach(value.__module__)
+            elif isinstance(value, types.ModuleType):
+                copy_if_out_of_reach(value.__name__)
             if not isinstance(value, types.CodeType):
                 return None
             sources[value.co_filename] = linecache.getlines(value.co_filename)
             return marshal.dumps(value)  # cloudpickle would drop its file name
 
     try:
-        Packer(file := io.BytesIO()).dump(target)
+        with copied_modules:
+            Packer(file := io.BytesIO()).dump(target)
     except Exception as error:
         raise TypeError(
             f"the target cannot be copied to another process ({error}). Check a new instance, or "
             "pass isolate=False."
         ) from error
     return file.getvalue(), sources
+
+
+def _can_be_imported(module: str) -> bool:
+    """Whether a new process would find it by name. It would not find one loaded from a path."""
+    package = module.partition(".")[0]
+    # `importlib.util.find_spec` would answer from `sys.modules`, without searching.
+    return any(finder.find_spec(package, None) for finder in sys.meta_path)
 
 
 def _unpacked(pickled: bytes, sources: dict[str, list[str]]) -> Target:
