@@ -88,8 +88,11 @@ def test_a_pass_that_is_right_in_the_end_is_not_blamed():
         (quotient,) = graph.find_nodes(op="call_function", target=aten.div.Tensor)
         product.update_arg(1, -2)
         quotient.update_arg(1, -4)
+        edited.append(graph)
 
+    edited = []
     assert find(lambda x, w: x * 2 / 4, post_grad_passes=[negate_twice]) is None
+    assert edited
 
 
 def test_a_lowering_in_the_middle_of_a_kernel():

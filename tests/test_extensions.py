@@ -47,6 +47,11 @@ def simplified(trace):
     return operators(trace.graphs[0].stages["simplified"].graph)
 
 
+def calls(trace, target):
+    graph = trace.graphs[0].stages["simplified"].graph
+    return len(graph.find_nodes(op="call_function", target=target))
+
+
 @pytest.mark.parametrize(
     ("name", "present", "absent"),
     [
@@ -163,46 +168,47 @@ def test_a_pattern_matches_however_it_is_spelled(where, function, dynamic):
     ],
 )
 def test_a_pattern_does_not_match_what_is_only_like_it(where, function):
-    assert "aten.log1p.default" not in simplified(
-        check(function, torch.rand(7), **{where: [log1p]})
-    )
+    trace = check(lambda x, y: (function(x), (y + 1).log()), *torch.rand(2, 7), **{where: [log1p]})
+    assert calls(trace, aten.log1p.default) == 1  # for y alone
 
 
 @either_graph
 def test_a_repeated_parameter_must_be_the_same_tensor(where):
     double = PatternRewrite(lambda x: x + x, lambda x: x * 2)
     trace = check(lambda x, y: (x + y) - (y + y), *torch.randn(2, 5), **{where: [double]})
-    assert {"aten.add.Tensor", "aten.mul.Tensor"} <= simplified(trace)
+    assert calls(trace, aten.add.Tensor) == calls(trace, aten.mul.Tensor) == 1
 
 
 @either_graph
-@pytest.mark.parametrize(("dtype", "rewritten"), [(torch.int64, True), (torch.float32, False)])
-def test_when_is_asked_at_compile_time(where, dtype, rewritten):
+def test_when_is_asked_at_compile_time(where):
     zero = PatternRewrite(
         lambda x: x - x, lambda x: torch.zeros_like(x), when=lambda x: not x.is_floating_point()
     )
-    x = torch.tensor([1.0, torch.inf]).to(dtype)
-    assert ("aten.sub.Tensor" not in simplified(check(lambda x: x - x, x, **{where: [zero]}))) == (
-        rewritten
-    )
+    for x, subtractions in (torch.tensor([1, 2]), 0), (torch.tensor([1.0, torch.inf]), 1):
+        trace = check(lambda x: x - x, x, **{where: [zero]})
+        assert calls(trace, aten.sub.Tensor) == subtractions
 
 
-@either_graph
-def test_a_pattern_does_not_move_a_read_past_a_write(where):
+# In the second graph the write has moved to the end, so there it is safe to rewrite both.
+@pytest.mark.parametrize(("where", "rewrites"), [("pre_grad_passes", 1), ("post_grad_passes", 2)])
+def test_a_pattern_does_not_move_a_read_past_a_write(where, rewrites):
     def function(x):
         y = x + 1
-        x += 1
-        return y.log()
+        x += 2
+        return y.log(), (x + 1).log()
 
-    check(function, torch.rand(5), **{where: [log1p]})
+    trace = check(function, torch.rand(5), **{where: [log1p]})
+    assert calls(trace, aten.log1p.default) == rewrites
 
 
 @either_graph
 def test_a_replacement_keeps_the_sharing_and_strides_of_the_pattern(where):
-    identity = PatternRewrite(lambda x: -(-x), lambda x: x)  # noqa: B002
-    check(lambda x: (-(-x), x + 1), torch.rand(5), **{where: [identity]})  # noqa: B002
-    sideways = PatternRewrite(lambda x: x.exp(), lambda x: x.t().contiguous().exp().t())
-    check(lambda x: x.exp().view(-1) * 2, torch.rand(3, 5), **{where: [sideways]})
+    identity = PatternRewrite(lambda x: x.flip([0]).flip([0]), lambda x: x)
+    trace = check(lambda x: (x.flip([0]).flip([0]), x + 1), torch.rand(5), **{where: [identity]})
+    assert "aten.flip.default" not in simplified(trace)
+    sideways = PatternRewrite(lambda x: x.exp(), lambda x: (x.t().contiguous().expm1() + 1).t())
+    trace = check(lambda x: x.exp().view(-1) * 2, torch.rand(3, 5), **{where: [sideways]})
+    assert calls(trace, aten.expm1.default) == 1
 
 
 def test_a_pattern_of_a_functional_matches_with_or_without_its_defaults():
@@ -215,7 +221,10 @@ def test_a_pattern_of_a_functional_matches_with_or_without_its_defaults():
 
 def test_a_replacement_may_hold_a_constant():
     scale = PatternRewrite(lambda x: x * 2, lambda x: x * torch.tensor([2.0, 2.0, 2.0]))
-    check(lambda x: (x * 2).sin() * 2, torch.randn(3), post_grad_passes=[scale])
+    trace = check(lambda x: (x * 2).sin() * 2, torch.randn(3), post_grad_passes=[scale])
+    graph = trace.graphs[0].stages["simplified"].graph
+    products = graph.find_nodes(op="call_function", target=aten.mul.Tensor)
+    assert [isinstance(node.args[1], torch.fx.Node) for node in products] == [True, True]
 
 
 @either_graph
