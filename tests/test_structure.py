@@ -1,6 +1,7 @@
 """The package's own rules, and the private names that it borrows from other packages."""
 
 import ast
+import importlib.util
 import io
 import pkgutil
 import sys
@@ -18,24 +19,77 @@ ROOT = Path(minductor.__file__).parent
 # Data flows down this list, so imports may only point up it.
 LAYERS = """
     records errors options progress runtime ir frontend lowering
-    scheduler codegen compile_fx extend debug conformance widgets course __main__
+    scheduler codegen compile_fx extend debug __init__ conformance widgets course __main__
 """
 
 
+def imported_names(file, source):
+    """The full dotted name of each thing that a file of the package imports."""
+    package = ".".join(["minductor", *Path(file).parent.parts])
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names += [f"{module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Attribute) and ast.unparse(node) == "torch._inductor":
+            names.append("torch._inductor")  # `import torch` is enough to reach it
+    return names
+
+
+def forbidden_imports(file, source):
+    """`file` is a path within the package, such as "ir/ops.py"."""
+    layers = LAYERS.split()
+    own = Path(file).parts[0].removesuffix(".py")
+    allowed = layers[: layers.index(own) + 1]
+    if file == "debug/trace.py":  # a trace displays itself
+        allowed.append("widgets")
+    compares_with_inductor = own in ("debug", "course") and "inductor" in file
+    forbidden = []
+    for name in imported_names(file, source):
+        package, _, rest = name.partition(".")
+        module = rest.partition(".")[0]
+        if package == "torch" and module == "_inductor" and not compares_with_inductor:
+            forbidden.append(name)
+        # `minductor` itself, and names such as `minductor.explain`, come from `__init__.py`.
+        layer = module if module in layers else "__init__"
+        if package == "minductor" and layer not in allowed:
+            forbidden.append(name)
+    return forbidden
+
+
 def test_imports_point_up_the_pipeline():
-    rank = LAYERS.split().index
-    for path in ROOT.rglob("*.py"):
-        parts = path.relative_to(ROOT).with_suffix("").parts
-        imports = (
-            n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.ImportFrom)
-        )
-        for node in imports:
-            compares = parts[0] in ("debug", "course") and "inductor" in "".join(parts)
-            assert compares or not (node.module or "").startswith("torch._inductor"), path
-            if node.level == len(parts) and parts != ("__init__",):
-                used = (node.module or node.names[0].name).split(".")[0]
-                displays_itself = parts == ("debug", "trace") and used == "widgets"
-                assert displays_itself or rank(used) <= rank(parts[0]), f"{path} imports {used}"
+    files = [path.relative_to(ROOT).as_posix() for path in ROOT.rglob("*.py")]
+    assert "ir/ops.py" in files
+    for file in files:
+        assert forbidden_imports(file, (ROOT / file).read_text("utf-8")) == [], file
+
+
+@pytest.mark.parametrize(
+    ("file", "source", "name"),
+    [
+        ("ir/a.py", "from ..codegen.target import Target", "minductor.codegen.target.Target"),
+        ("ir/a.py", "from .. import errors, codegen", "minductor.codegen"),
+        ("ir/a.py", "import math, minductor.codegen as c", "minductor.codegen"),
+        ("ir/a.py", "from minductor.codegen import cpu", "minductor.codegen.cpu"),
+        ("ir/a.py", "from minductor import errors, codegen", "minductor.codegen"),
+        ("ir/a.py", "from minductor import explain", "minductor.explain"),
+        ("ir/a.py", "import minductor", "minductor"),
+        ("ir/__init__.py", "def f():\n    from .. import lowering", "minductor.lowering"),
+        ("runtime/gpu/a.py", "from ...ir import ops", "minductor.ir.ops"),
+        ("errors.py", "from . import options", "minductor.options"),
+        ("__init__.py", "from . import widgets", "minductor.widgets"),
+        ("debug/profile.py", "from ..widgets import page", "minductor.widgets.page"),
+        ("ir/a.py", "import torch._inductor", "torch._inductor"),
+        ("ir/a.py", "from torch import fx, _inductor", "torch._inductor"),
+        ("ir/a.py", "import torch\ntorch._inductor.config", "torch._inductor"),
+        ("ir/inductor.py", "from torch._inductor.ir import Loops", "torch._inductor.ir.Loops"),
+        ("debug/profile.py", "from torch._inductor import config", "torch._inductor.config"),
+    ],
+)
+def test_a_forbidden_import_would_be_noticed(file, source, name):
+    assert forbidden_imports(file, source) == [name]
 
 
 # Programs that use these must keep working. Add to them, and never take one away.
