@@ -33,10 +33,7 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
-
-
-@pytest.fixture(autouse=True)
-def fresh_state():
+    # Not in a fixture, because a module's own fixtures would run first, in the last test's state.
     torch.set_num_threads(2)
     torch.manual_seed(0)
     torch._dynamo.reset()
