@@ -55,8 +55,8 @@ def test_a_private_name_would_be_noticed(source):
     assert private_names(source)
 
 
-def run_script(name, **environment):
-    command = [sys.executable, EXAMPLES / f"{name}.py"]
+def run_script(name, folder=EXAMPLES, **environment):
+    command = [sys.executable, folder / f"{name}.py"]
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
 
 

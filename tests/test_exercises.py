@@ -35,10 +35,14 @@ def verdict_on(path, answer):
     return check(id_of(path), answer)
 
 
+def verdict_on_solution(path):
+    source = Source.read(path)
+    return verdict_on(path, eval(source.answer, run_cell(source.solution)))
+
+
 @each_exercise
 def test_the_solution_passes(path):
-    source = Source.read(path)
-    verdict = verdict_on(path, eval(source.answer, run_cell(source.solution)))
+    verdict = verdict_on_solution(path)
     assert verdict.status == "passed", repr(verdict)
 
 
