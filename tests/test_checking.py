@@ -14,10 +14,11 @@ import torch
 from nbformat.v4 import new_markdown_cell, new_notebook
 from test_exercises import run_cell
 
-from minductor.course import checking, checks, exercises
+from minductor.course import checking, checks, exercises, supervisor
 from minductor.course.authorship import attempt, forbid, forbid_operators, watched
 from minductor.course.checking import WrongAnswer, compare, exercise, samples
 from minductor.course.exercises import check
+from minductor.course.files import CLONE
 from minductor.course.parcel import pack, unpack
 from minductor.course.sources import Source, sources_of, with_exercises
 from minductor.course.tampering import Snapshot
@@ -66,6 +67,16 @@ def test_the_learners_own_module_is_found_and_followed(tmp_path, monkeypatch):
     for text in ("before", "and after"):
         (tmp_path / "my_helpers.py").write_text(f"print({text!r})")
         assert check(EXERCISE, answer_that("import my_helpers")).printed == text
+
+
+def test_the_working_folder_is_on_the_workers_path_only_if_minductor_is_in_it(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", [""])
+    monkeypatch.chdir(tmp_path)
+    assert supervisor._import_path() == ""
+    monkeypatch.chdir(CLONE)
+    assert supervisor._import_path() == os.getcwd()
 
 
 def test_a_crash_is_located():

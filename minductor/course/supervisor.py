@@ -19,6 +19,7 @@ import time
 from typing import Any
 
 from . import checks
+from .files import CLONE
 from .parcel import Parcel
 from .verdict import Verdict
 
@@ -153,4 +154,8 @@ class _Worker:
 
 def _import_path() -> str:
     """The notebook's, in case that is how it found minductor, without the learner's folder."""
-    return os.pathsep.join(p for p in sys.path if os.path.abspath(p) != os.getcwd())
+    folders = [os.path.abspath(entry) for entry in sys.path]
+    # In the root of a clone, leaving the folder out would give the worker another minductor.
+    if not os.path.samefile(os.getcwd(), CLONE):
+        folders = [folder for folder in folders if folder != os.getcwd()]
+    return os.pathsep.join(folders)
