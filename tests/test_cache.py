@@ -8,6 +8,7 @@ import stat
 import subprocess
 import sys
 import textwrap
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -48,6 +49,11 @@ def compiles(monkeypatch, caplog):
     return run
 
 
+def backdate(path, seconds):
+    then = time.time() - seconds
+    os.utime(path, (then, then))
+
+
 def test_processes_at_once_and_then_one_that_compiles_nothing(directory):
     with ThreadPoolExecutor(2) as pool:
         counts = list(pool.map(lambda _: int(run_python(PROGRAM)), range(2)))
@@ -64,8 +70,11 @@ def test_a_killed_writer(directory):
         "compiles, to", f"{killed_before_renaming}\ncompiles, to"
     )
     assert subprocess.run([sys.executable, "-c", source]).returncode == -signal.SIGKILL
-    assert [path.suffix for path in directory.iterdir()] == [".draft"]
+    (draft,) = directory.iterdir()
+    assert draft.suffix == ".draft"
+    backdate(draft, 2 * cache.STALE_SECONDS)
     assert int(run_python(PROGRAM)) == 2
+    assert not draft.exists()
 
 
 def test_entries_are_private(directory, compiles):
@@ -125,3 +134,102 @@ def test_identical_kernels_compile_once(directory, caplog):
     with caplog.at_level(logging.DEBUG, logger=launcher.__name__):
         check(layers, torch.randn(3, 3), torch.randn(3, 3), left_to_aten={"mm"})
     assert sum(record.name == launcher.__name__ for record in caplog.records) == 1
+
+
+CODE = b"machine code"
+
+
+@pytest.fixture
+def room_for_four(directory, monkeypatch):
+    """A full cache. The names of its entries, from the oldest to the newest."""
+    monkeypatch.setattr(cache, "MAX_BYTES", 4 * cache.DISK_BLOCK)
+    names = [cache.key(f"old {k}") for k in range(4)]
+    for age, name in zip((400, 300, 200, 100), names, strict=True):
+        cache.write(name, CODE)
+        backdate(directory / name, age)
+    return names
+
+
+def test_the_least_recently_used_entry_goes_first(directory, room_for_four):
+    oldest, second, *others = room_for_four
+    written = (directory / oldest).stat().st_mtime_ns
+    assert cache.read(oldest) == CODE
+    cache.write(cache.key("new"), CODE)
+    assert set(os.listdir(directory)) == {oldest, *others, cache.key("new")}
+    assert cache.read(second) is None
+    assert (directory / oldest).stat().st_mtime_ns == written  # a use is not a change
+
+
+def test_a_large_entry_displaces_several(directory, room_for_four):
+    cache.write(cache.key("large"), bytes(5 * cache.DISK_BLOCK // 2))
+    assert set(os.listdir(directory)) == {room_for_four[-1], cache.key("large")}
+
+
+def test_an_evicted_kernel_is_compiled_again(directory, compiles, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 0)
+    assert (compiles(), compiles()) == (1, 1)
+    assert os.listdir(directory) == []
+
+
+def test_only_stale_drafts_are_deleted(directory, room_for_four):
+    stale, in_progress = directory / "tmpabcd_123.draft", directory / "tmpabcd_456.draft"
+    for draft in (stale, in_progress):
+        draft.touch(mode=0o600)
+    backdate(stale, 2 * cache.STALE_SECONDS)
+    cache.write(cache.key("new"), CODE)
+    assert list(directory.glob("*.draft")) == [in_progress]
+
+
+def test_files_that_are_not_ours_are_never_deleted(directory, room_for_four, monkeypatch):
+    foreign = [directory / name for name in ("notes.txt", "chapter.draft", "a" * 40)]
+    for path in foreign:
+        path.touch(mode=0o600)
+        path.write_text("somebody's work, which is longer than a checksum")
+    folder, link = directory / ("b" * 40), directory / room_for_four[0]
+    folder.mkdir(mode=0o700)
+    elsewhere = link.rename(directory.parent / link.name)
+    link.symlink_to(elsewhere)
+    for path in (*foreign, folder):
+        backdate(path, 2 * cache.STALE_SECONDS)
+
+    monkeypatch.setattr(cache, "MAX_BYTES", 0)
+    cache.write(cache.key("new"), CODE)
+    assert set(directory.iterdir()) == {*foreign, folder, link}
+    assert elsewhere.exists()
+
+
+def test_the_directory_is_seldom_scanned(directory, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 320 * cache.DISK_BLOCK)
+    scans, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: scans.append(path) or listdir(path))
+    for k in range(500):
+        cache.write(cache.key(str(k)), CODE)
+    assert 1 <= scans.count(directory) <= 25
+    assert 320 <= len(listdir(directory)) <= 340
+
+
+@pytest.mark.parametrize("function", ["listdir", "lstat", "remove", "utime"])
+def test_a_failure_to_trim_loses_nothing(function, directory, room_for_four, monkeypatch):
+    def fail(*args, **kwargs):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, function, fail)
+        cache.write(cache.key("new"), CODE)
+        code = cache.read(cache.key("new"))
+    assert code == CODE
+
+
+@pytest.mark.slow
+def test_processes_that_trim_at_once(directory):
+    program = """
+        from minductor.runtime import cache
+        cache.MAX_BYTES = 8 * cache.DISK_BLOCK
+        for k in range(2000):
+            name, code = cache.key(str(k % 30)), bytes([k % 30]) * 100
+            assert cache.read(name) in (None, code)
+            cache.write(name, code)
+    """
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run_python, [program] * 2))
+    assert 1 <= len(os.listdir(directory)) <= 8

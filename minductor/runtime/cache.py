@@ -1,7 +1,8 @@
 """Compiled kernels on disk, so that a second process compiles nothing again.
 
 The cache is disposable and may fail in any way: a missing, damaged or unwritable entry only costs
-a compile. An entry is machine code that we will run, so only the user's own are read.
+a compile. An entry is machine code that we will run, so only the user's own are read. When the
+cache outgrows its limit, the entries that have gone unused for longest are deleted.
 Inductor's counterpart is `codecache.py`.
 """
 
@@ -10,9 +11,11 @@ import functools
 import hashlib
 import logging
 import os
+import re
 import stat
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import llvmlite
@@ -23,6 +26,16 @@ from . import jit, library_math
 log = logging.getLogger(__name__)
 
 DIGEST_SIZE = hashlib.sha256().digest_size
+
+MAX_BYTES = 128 << 20
+DISK_BLOCK = 4096  # no file takes less room than this, and most kernels take no more
+STALE_SECONDS = 3600  # the writer of a draft this old has been killed
+
+ENTRY_NAME = re.compile(r"[0-9a-f]{40}")
+DRAFT_NAME = re.compile(r"tmp[a-z0-9_]{8}\.draft")  # as `tempfile.mkstemp` makes them
+
+# For each directory: how many more bytes this process may write before it trims there again.
+_allowance: dict[Path, int] = {}
 
 
 def directory() -> Path:
@@ -55,14 +68,25 @@ def _checksum(name: str, code: bytes) -> bytes:
 
 
 def read(name: str) -> bytes | None:
+    path = directory() / name
+    code = _code_in(path)
+    if code is not None:
+        # Many disks do not keep access times up to date, so record this use ourselves.
+        with contextlib.suppress(OSError):
+            os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+    return code
+
+
+def _code_in(path: Path) -> bytes | None:
+    """The machine code in a file, if that is an undamaged entry of this user's."""
     try:
-        with open(directory() / name, "rb") as file:
+        with open(path, "rb") as file:
             if not _is_private(os.fstat(file.fileno())):
                 return None
             checksum, code = file.read(DIGEST_SIZE), file.read()
     except OSError:
         return None
-    return code if checksum == _checksum(name, code) else None
+    return code if checksum == _checksum(path.name, code) else None
 
 
 def write(name: str, code: bytes) -> None:
@@ -77,5 +101,59 @@ def write(name: str, code: bytes) -> None:
     except OSError as error:
         log.info("kernel not cached: %s", error)
         if draft is not None:
-            with contextlib.suppress(OSError):
-                os.remove(draft)
+            _delete(draft)
+    # A full disk is a reason to trim too, so this does not depend on whether the write worked.
+    _trim_if_due(directory(), _room_for(DIGEST_SIZE + len(code)))
+
+
+def _room_for(size: int) -> int:
+    return max(size, DISK_BLOCK)
+
+
+def _trim_if_due(folder: Path, written: int) -> None:
+    """Trim at a process's first write, and again whenever it has added a sixteenth of the limit."""
+    _allowance[folder] = _allowance.get(folder, 0) - written
+    if _allowance[folder] < 0:
+        _allowance[folder] = MAX_BYTES // 16
+        try:
+            _trim(folder)
+        except OSError as error:
+            log.info("cache not trimmed: %s", error)
+
+
+def _trim(folder: Path) -> None:
+    """Delete stale drafts, and keep only the most recently used entries that fit in the limit.
+
+    This needs no lock. If another process wanted an entry that has just gone, it compiles it again.
+    """
+    entries = []
+    for name, status in _private_files(folder):
+        if ENTRY_NAME.fullmatch(name):
+            entries.append((status.st_atime_ns, name, status.st_size))
+        elif DRAFT_NAME.fullmatch(name) and time.time() - status.st_mtime > STALE_SECONDS:
+            _delete(folder / name)
+
+    total = 0
+    for _, name, size in sorted(entries, reverse=True):
+        total += _room_for(size)
+        # Other programs name files by hashes too. Only the checksum proves that this one is ours.
+        if total > MAX_BYTES and _code_in(folder / name) is not None:
+            _delete(folder / name)
+
+
+def _private_files(folder: Path) -> list[tuple[str, os.stat_result]]:
+    """The user's own plain files, without links or directories."""
+    files = []
+    for name in os.listdir(folder):
+        try:
+            status = os.lstat(os.path.join(folder, name))
+        except OSError:  # another process has deleted or renamed it
+            continue
+        if stat.S_ISREG(status.st_mode) and _is_private(status):
+            files.append((name, status))
+    return files
+
+
+def _delete(path: str | Path) -> None:
+    with contextlib.suppress(OSError):
+        os.remove(path)
