@@ -16,7 +16,9 @@ from ..ir.evaluate import Iterations, numpy_dtype
 from ..ir.symbols import LoopVar
 from ..options import Options
 from ..runtime.faults import raise_fault
-from ..scheduler.plan import KernelPlan, Loop, Step
+from ..scheduler.independence import is_independent
+from ..scheduler.plan import KernelPlan, Loop, Step, loops_in
+from .rewriting import float_sums, widen
 from .target import KernelCode, Target
 
 
@@ -36,6 +38,8 @@ class InterpreterTarget(Target):
 
 def interpret(plan: KernelPlan, tensors: Sequence[torch.Tensor], scalars: dict[str, Any]) -> None:
     memory = dict(zip(plan.buffers, map(_flat_array, tensors), strict=True))
+    if not all(map(is_independent, loops_in(plan.steps))):
+        plan = widen(plan, float_sums(plan))  # a sum may then grow one term at a time
     state = Iterations(memory, {}, scalars, active=np.array(True))
     for var in plan.outer:
         state = _enter(state, var)
@@ -52,13 +56,27 @@ def interpret(plan: KernelPlan, tensors: Sequence[torch.Tensor], scalars: dict[s
 def _run(steps: Sequence[Step], state: Iterations) -> int:
     faults = 0
     for step in steps:
-        if isinstance(step, Loop):
+        if isinstance(step, Loop) and not is_independent(step):
+            faults |= _run_in_order(step, state)
+        elif isinstance(step, Loop):
             inside = _enter(state, step.var)
             start, position, stop = map(inside.index, (step.start, step.var, step.stop))
             inside.active &= state.active[..., None] & (start <= position) & (position < stop)
             faults |= _run(step.steps, inside)
         elif state.active.size:
             faults |= state.run(step)
+    return faults
+
+
+def _run_in_order(loop: Loop, state: Iterations) -> int:
+    """Finish each iteration before the next, for a loop whose iterations cannot run at once."""
+    faults = 0
+    start, stop = state.index(loop.start), state.index(loop.stop)
+    for position in range(int(state.index(loop.var.size))):
+        active = state.active & (start <= position) & (position < stop)
+        if active.any():
+            scalars = {**state.scalars, loop.var.name: position}
+            faults |= _run(loop.steps, replace(state, scalars=scalars, active=active))
     return faults
 
 

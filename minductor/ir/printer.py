@@ -71,14 +71,15 @@ class BodyPrinter:
         named = {var.value for index in body.indices for var in indirect_variables(index)}
         # Were such a load printed inside a store, an earlier store could overtake it.
         written = {store.buffer for store in body.stores}
-        named.update(load for load in body.loads if load.detail in written)
+        overtaken = {load for load in body.loads if load.detail in written}
         lines = []
         for value in body.values:
             lines += noted(self.before(value), [value.node])
             text = self.expression(value, [self.texts[arg] for arg in value.args])
             nodes = self._nodes_in(value) if value.args or value.op == "load" else set()
             worth_a_name = value in named or uses[value] > 1 or len(text) > LONGEST_INLINED
-            if worth_a_name and value.op != "constant" and not text.isidentifier():
+            is_plain = value.op == "constant" or text.isidentifier()
+            if value in overtaken or (worth_a_name and not is_plain):
                 name = f"t{next(self.numbers)}"
                 lines += noted([f"{name} = {text}"], nodes - {""} or wanted_by[value])
                 text, nodes = name, set()

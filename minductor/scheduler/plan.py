@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from sympy import Expr
+from sympy import Expr, sympify
 
 from ..ir.layout import Buffer
 from ..ir.printer import BodyPrinter, declaration, indent, nest
@@ -27,6 +27,11 @@ class Loop:
     start: Expr
     stop: Expr
     steps: tuple[Step, ...]
+
+    def __post_init__(self) -> None:
+        # A target that rewrites a plan may give a limit as a plain int.
+        object.__setattr__(self, "start", sympify(self.start))
+        object.__setattr__(self, "stop", sympify(self.stop))
 
     @staticmethod
     def over(loops: Sequence[LoopVar], steps: tuple[Step, ...]) -> tuple[Step, ...]:
@@ -47,6 +52,10 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
 
 def bodies(steps: Sequence[Step]) -> list[LoopBody]:
     return [step for step in walk(steps) if isinstance(step, LoopBody)]
+
+
+def loops_in(steps: Sequence[Step]) -> list[Loop]:
+    return [step for step in walk(steps) if isinstance(step, Loop)]
 
 
 def map_bodies(
@@ -102,7 +111,10 @@ class KernelPlan:
         """The symbolic sizes that the wrapper must pass."""
         exprs = [var.size for var in self.outer] + [local.layout.numel for local in self.locals]
         for step in walk(self.steps):
-            exprs += [step.start, step.stop] if isinstance(step, Loop) else step.indices
+            if isinstance(step, Loop):
+                exprs += [step.start, step.stop, step.var.size]
+            else:
+                exprs += step.indices
         found = {var for expr in exprs for var in variables(expr) if isinstance(var, SizeVar)}
         return sorted(found, key=lambda var: var.name)
 

@@ -69,6 +69,8 @@ class NumbaPrinter(BodyPrinter):
                 return number_text(value) if is_pythons else f"{kind}({number_text(value)})"
             case "host_scalar":
                 return self.parameters[value.detail] + " != 0" * (value.dtype == torch.bool)
+            case "load" if value.detail in self.variables and args:
+                return f"where({args[0]}, {value.detail.name}, 0)"
             case "load" if value.detail in self.variables:
                 return value.detail.name
             case "load":

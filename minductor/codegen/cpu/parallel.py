@@ -28,7 +28,7 @@ def share_between_threads(plan: KernelPlan, workers: int, block_size: int) -> Ke
         if hint(outer[-1].size) <= block_size:
             count = len(outer) - 1
         else:
-            blocks = Blocks.of(outer[-1], block_size)
+            blocks = Blocks.of(plan, outer[-1], block_size)
             steps = (blocks.loop_within(substitute(steps, {outer[-1]: blocks.position})),)
             outer[-1:] = blocks.across
     count = count or len(outer)

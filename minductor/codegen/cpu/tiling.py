@@ -9,12 +9,12 @@ from dataclasses import replace
 from ...ir import ops
 from ...ir.layout import Buffer, Layout
 from ...ir.simplify import simplify
-from ...ir.symbols import LoopVar, Min, hint
+from ...ir.symbols import LoopVar, Min, hint, variables
 from ...ir.values import LoopBody, Store, Value
 from ...scheduler.nests import iterations, stride
 from ...scheduler.passes import MAX_ROW_ELEMENTS
-from ...scheduler.plan import KernelPlan, Loop, Step, map_bodies, walk
-from ..rewriting import Blocks, crossing_loads, substitute
+from ...scheduler.plan import KernelPlan, Step, loops_in, map_bodies
+from ..rewriting import Blocks, crossing_loads, substitute, unused_name
 
 CACHE_LINE = 16  # in float32 elements
 MAX_LANES = 1024  # their accumulators must stay in the first-level cache
@@ -24,9 +24,14 @@ TILE = 64
 
 def wants_lanes(plan: KernelPlan) -> bool:
     """Columns are contiguous across lanes. A short row would fill little of a vector by itself."""
-    lengths = [hint(step.var.size) for step in walk(plan.steps) if isinstance(step, Loop)]
+    if not plan.outer:
+        return False
+    loops = loops_in(plan.steps)
+    if any(plan.outer[-1] in variables(loop.start) | variables(loop.stop) for loop in loops):
+        return False  # lanes go round each loop together, so they must agree on its limits
+    lengths = [hint(loop.var.size) for loop in loops]
     is_short = bool(lengths) and all(n < 16 and n != 8 for n in lengths)
-    has_many_rows = bool(plan.outer) and hint(plan.outer[-1].size) >= CACHE_LINE
+    has_many_rows = hint(plan.outer[-1].size) >= CACHE_LINE
     return plan.walks_columns or (is_short and has_many_rows)
 
 
@@ -36,7 +41,7 @@ def tile_lanes(plan: KernelPlan, workers: int, block_size: int) -> KernelPlan:
     Every local gains a last dimension, with one element for each lane.
     """
     *others, var = plan.outer
-    blocks = Blocks.of(var, min(_lane_count(plan, workers), block_size))
+    blocks = Blocks.of(plan, var, min(_lane_count(plan, workers), block_size))
     lane = blocks.within
     # A row may turn out long. With no more lanes than there are, it never outgrows its tensor.
     width = simplify(Min(lane.size, var.size))
@@ -47,7 +52,8 @@ def tile_lanes(plan: KernelPlan, workers: int, block_size: int) -> KernelPlan:
 
     def read_lane(value: Value) -> Value:
         if value.op == "load" and value.detail in widened:
-            return ops.load(widened[value.detail], value.index * width + lane)
+            local, index = widened[value.detail], value.index * width + lane
+            return ops.make("load", value.dtype, *value.args, index=index, detail=local)
         return value
 
     def write_lane(store: Store) -> Store:
@@ -86,12 +92,12 @@ def tile_transposes(plan: KernelPlan, block_size: int) -> KernelPlan:
     (slow, loads), (*others, fast) = crossing, plan.outer
     if not any(_outgrows_cache(load, fast, block_size) for load in loads):
         return plan
-    rows, columns = (Blocks.of(var, min(TILE, block_size)) for var in (slow, fast))
+    rows, columns = (Blocks.of(plan, var, min(TILE, block_size)) for var in (slow, fast))
     layout = Layout.dense([columns.within.size, rows.within.size])
-    tiles: dict[Value, Buffer] = {
-        load: replace(load.detail, name=f"tile{k}", layout=layout, alias_of=None)
-        for k, load in enumerate(loads)
-    }
+    tiles: dict[Value, Buffer] = {}
+    for k, load in enumerate(loads):
+        name = unused_name(plan, f"tile{k}")
+        tiles[load] = replace(load.detail, name=name, layout=layout, alias_of=None)
     # The copies are written in the old variables, so that one substitution serves both loops.
     place = layout.position([fast, slow]) - layout.position(
         [columns.position - columns.within, rows.position - rows.within]

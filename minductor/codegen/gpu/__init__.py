@@ -2,6 +2,7 @@
 
 Where a CPU kernel loops, a Triton kernel holds a whole block of iterations in each variable.
 `blocks` chooses the blocks, `printer` spells a loop body, and `emitter` prints the kernel.
+A first reading can skip `usual` and `as_written`, which are for plans that a target has rewritten.
 """
 
 import torch

@@ -13,15 +13,16 @@ from dataclasses import dataclass, replace
 import torch
 from sympy import Expr
 
-from ...ir import ops
-from ...ir.layout import Buffer, Layout
-from ...ir.simplify import simplify, unflatten
-from ...ir.symbols import LoopVar, hint, loop_var
-from ...ir.values import LoopBody, Store, Value
+from ...ir.layout import Buffer
+from ...ir.simplify import unflatten
+from ...ir.symbols import ONE, LoopVar, hint, loop_var
+from ...ir.values import Store
 from ...options import Options
 from ...scheduler.nests import iterations
-from ...scheduler.plan import KernelPlan, Loop, Step, bodies, map_bodies, walk
-from ..rewriting import crossing_loads, substitute
+from ...scheduler.plan import KernelPlan, Loop, Step, bodies, loops_in
+from ..rewriting import crossing_loads, float_sums, substitute, widen
+from .as_written import in_registers, mask_uneven_loops, second_axis, spill_arrays
+from .usual import is_usual
 
 BLOCK_ELEMENTS = 1024  # with 8 for each thread, a block is 4 warps and uses few registers
 ELEMENTS_PER_THREAD = 8  # two 128-bit loads of float32
@@ -41,7 +42,7 @@ class Style(enum.Enum):
 
 @dataclass(frozen=True)
 class BlockPlan:
-    plan: KernelPlan  # with `axes` as its only loops
+    plan: KernelPlan  # any of its loops that is not one of `axes` takes one step at a time
     style: Style
     axes: tuple[LoopVar, ...]
     blocks: tuple[int, ...]
@@ -55,9 +56,11 @@ class BlockPlan:
 
 
 def in_blocks(plan: KernelPlan, options: Options) -> BlockPlan:
-    passes = [step for step in plan.steps if isinstance(step, Loop)]
-    inner = [loop.var for loop in walk(passes[:1]) if isinstance(loop, Loop)]
     largest = min(BLOCK_ELEMENTS, _power_of_two(options.block_size))
+    if not is_usual(plan):
+        return _as_written(plan, largest)
+    passes = [step for step in plan.steps if isinstance(step, Loop)]
+    inner = [loop.var for loop in loops_in(passes[:1])]
     if inner and plan.locals:
         return _reduction(plan, inner, largest)
     store = bodies(plan.steps)[0].stores[0]
@@ -88,33 +91,33 @@ def _may_race(store: Store) -> bool:
 
 def _reduction(plan: KernelPlan, inner: Sequence[LoopVar], largest: int) -> BlockPlan:
     flat, x, r = _with_rows(plan, inner)
+    blocks = _row_blocks(plan, x, r, largest)
+    if r.size.is_Integer and r.size <= blocks[1]:
+        return BlockPlan(flat, Style.PERSISTENT, (x, r), blocks)
+    flat, spilled = spill_arrays(flat)
+    return BlockPlan(flat, Style.LOOPED, (x, r), blocks, spilled)
+
+
+def _row_blocks(plan: KernelPlan, x: LoopVar, r: LoopVar, largest: int) -> tuple[int, int]:
     # Columns are contiguous along x, so x needs a warp's width of the block.
     longest = max(largest // WARP, 2) if plan.walks_columns else largest
     row = min(
         longest, _power_of_two(hint(r.size) if r.size.is_Integer else max(hint(r.size), WARP))
     )
-    blocks = min(max(largest // row, 1), _power_of_two(hint(x.size))), row
-    if r.size.is_Integer and r.size <= row:
-        return BlockPlan(flat, Style.PERSISTENT, (x, r), blocks)
+    return min(max(largest // row, 1), _power_of_two(hint(x.size))), row
 
-    rows = [local for local in flat.locals if local.layout.size]
-    spilled = {row: replace(row, layout=Layout.dense([x.size, r.size])) for row in rows}
-    place = simplify(x * r.size + r)
 
-    def from_memory(value: Value) -> Value:
-        is_row = value.op == "load" and value.detail in spilled
-        return ops.load(spilled[value.detail], place) if is_row else value
-
-    def spill(body: LoopBody) -> list[Step]:
-        stores = (
-            replace(s, buffer=spilled[s.buffer], index=place) if s.buffer in spilled else s
-            for s in ops.rewrite(body, {}, from_memory).stores
-        )
-        return [LoopBody(tuple(stores))]
-
-    scalars = tuple(local for local in flat.locals if local not in spilled)
-    flat = replace(flat, steps=map_bodies(flat.steps, spill), locals=scalars)
-    return BlockPlan(flat, Style.LOOPED, (x, r), blocks, tuple(spilled.values()))
+def _as_written(plan: KernelPlan, largest: int) -> BlockPlan:
+    """Blocks for a plan that has none of the usual shapes."""
+    plan = widen(plan, float_sums(plan))
+    (x,), mapping = _flatten({"x": plan.outer})
+    steps = substitute(mask_uneven_loops(plan.steps, set(plan.outer)), mapping)
+    flat, spilled = spill_arrays(replace(plan, outer=(x,), steps=steps))
+    r = second_axis(flat)
+    flat = in_registers(flat, r)
+    if r is None:
+        return BlockPlan(flat, Style.SERIAL, (x, loop_var("r", ONE)), (WARP, 1), spilled)
+    return BlockPlan(flat, Style.LOOPED, (x, r), _row_blocks(plan, x, r, largest), spilled)
 
 
 def _with_rows(plan: KernelPlan, inner: Sequence[LoopVar]) -> tuple[KernelPlan, LoopVar, LoopVar]:

@@ -1,13 +1,14 @@
 """Prints a `BlockPlan` as a Triton kernel, and the statement that launches it."""
 
+from collections.abc import Sequence
+
 import torch
 from sympy import Expr
 
 from ...ir.dtypes import computation_dtype
 from ...ir.printer import indent, signature_text
 from ...ir.symbols import LoopVar, index_text
-from ...ir.values import LoopBody
-from ...scheduler.plan import Loop, bodies
+from ...scheduler.plan import KernelPlan, Loop, Step, bodies
 from ..target import KernelCode
 from .blocks import BlockPlan, Style
 from .printer import BARRIER, TritonPrinter, across_lanes, triton_type
@@ -78,6 +79,7 @@ class _KernelBody:
     def __init__(self, blocked: BlockPlan, printer: TritonPrinter) -> None:
         self.plan, self.style, self.axes = blocked.plan, blocked.style, blocked.axes
         self.printer = printer
+        self.needs_barriers = _revisits_memory(blocked.plan)
         self.widen = "" if _fits_32_bits(blocked) else ".to(tl.int64)"
 
     def lines(self) -> list[str]:
@@ -91,44 +93,64 @@ class _KernelBody:
             lines = self.axis(x, f"{program} * XBLOCK + ")
         if self.style is Style.PERSISTENT:
             lines += self.axis(others[0], "")
-        rereads = not set(self.plan.reads).isdisjoint(self.plan.writes)
-        for position, step in enumerate(self.plan.steps):
-            if rereads and position:
+        return lines + self.steps(self.plan.steps, self.plan.outer)
+
+    def steps(self, steps: Sequence[Step], axes: tuple[LoopVar, ...], depth: int = 0) -> list[str]:
+        """`depth` counts the loops round these steps that take one iteration at a time."""
+        lines = []
+        for position, step in enumerate(steps):
+            if self.needs_barriers and (position or depth):  # another step may just have run
                 lines.append(BARRIER)
-            if isinstance(step, Loop):
-                lines += self.along_row(step.var, *bodies([step]))
+            if not isinstance(step, Loop):
+                lines += self.printer.lines(step, axes)
+            elif step.var in self.printer.block_axes:
+                lines += self.along_row(step, depth)
             else:
-                lines += self.printer.lines(step, self.plan.outer)
+                lines += self.one_at_a_time(step, depth)
         return lines
 
-    def axis(self, var: LoopVar, start: str) -> list[str]:
+    def axis(self, var: LoopVar, start: str, stop: Expr | None = None) -> list[str]:
+        stop = var.size if stop is None else stop
         shape = ("[:, None]", "[None, :]")[self.axes.index(var)] * (
             len(self.printer.block_axes) - 1
         )
         return [
             f"{var.name} = {start}tl.arange(0, {_block(var)}){self.widen}{shape}",
-            f"{var.name}mask = {var.name} < {self.printer.index(var.size)}",
+            f"{var.name}mask = {var.name} < {self.printer.index(stop)}",
         ]
 
-    def along_row(self, r: LoopVar, body: LoopBody) -> list[str]:
-        lines, length = self.printer.lines(body, self.axes), self.printer.index(r.size)
+    def one_at_a_time(self, loop: Loop, depth: int) -> list[str]:
+        name, start, stop = loop.var.name, *map(self.printer.index, (loop.start, loop.stop))
+        inside = self.steps(loop.steps, self.plan.outer, depth + 1)
+        return [
+            f"for {name}_step in range({start}, {stop}):",
+            *indent([f"{name} = tl.cast({name}_step, tl.int64)", *inside]),
+        ]
+
+    def along_row(self, loop: Loop, depth: int) -> list[str]:
+        lines = self.steps(loop.steps, self.axes)
         if self.style is Style.PERSISTENT:
             return lines
-        if self.style is Style.SERIAL:
-            return [
-                f"for step in range({length}):",
-                *indent(["r = tl.cast(step, tl.int64)", *lines]),
-            ]
-        sums = {f"{s.buffer.name}_lanes": s for s in body.stores if s.mode is not None}
+        start, stop = map(self.printer.index, (loop.start, loop.stop))
+        # A counter outlives its loop, and Triton would not let a deeper loop change its type.
+        counter = f"start{depth}" if depth else "start"
+        stores = [store for body in bodies(loop.steps) for store in body.stores]
+        sums = {f"{s.buffer.name}_lanes": s for s in stores if s.mode is not None}
         return [
             *(f"{lanes} = {self.printer.lanes(store)}" for lanes, store in sums.items()),
-            f"for start in range(0, {length}, RBLOCK):",
-            *indent(self.axis(r, "start + ") + lines),
+            f"for {counter} in range({start}, {stop}, RBLOCK):",
+            *indent(self.axis(loop.var, f"{counter} + ", loop.stop) + lines),
             *(
                 f"{store.buffer.name} = {across_lanes(store, lanes)}"
                 for lanes, store in sums.items()
             ),
         ]
+
+
+def _revisits_memory(plan: KernelPlan) -> bool:
+    """Whether a tensor that the kernel writes is also read, or written by a second store."""
+    stores = [s for body in bodies(plan.steps) for s in body.stores if s.buffer in plan.writes]
+    return len(stores) > len(plan.writes) or not set(plan.reads).isdisjoint(plan.writes)
 
 
 def _block(axis: LoopVar) -> str:
