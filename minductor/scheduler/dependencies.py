@@ -29,7 +29,7 @@ def live_operations(program: Program) -> list[Operation]:
 def may_raise(node: Node) -> bool:
     if isinstance(node, ExternKernel):
         return node.has_effect and not node.mutates  # as an assertion or an opaque callable has
-    return any(value.op == "check" for member in node.members for value in member.body.values)
+    return node.has_checks
 
 
 class DependencyGraph:

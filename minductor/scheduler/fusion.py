@@ -40,7 +40,7 @@ def fuse(
                 refused[first, second] = str(no)
                 log.append(Decision("refuse", names, str(no), no.rule, no.indices))
             else:
-                fused = tidy(LoopNest(a.outer, a.inner, a.members + b.members))
+                fused = tidy(a.followed_by(b))
                 graph.merge(first, second, fused)
                 fused_into[first] = fused_into[second] = fused
                 log.append(Decision("fuse", names, reason))
@@ -50,8 +50,13 @@ def fuse(
 
 
 def _latest(nest: LoopNest, fused_into: dict[LoopNest, LoopNest]) -> LoopNest:
+    """The nest that `nest` is now a part of."""
+    passed = []
     while nest in fused_into:
+        passed.append(nest)
         nest = fused_into[nest]
+    for part in passed:  # so that the next search takes one step
+        fused_into[part] = nest
     return nest
 
 
@@ -87,8 +92,8 @@ def can_fuse(
     """The two nests in the same loops, if fusing them keeps the answer right; else a `Refusal`."""
     if first.device != second.device:
         raise Refusal("they run on different devices", "same device")
-    writes_input = any(buffer.storage in inputs for buffer in (*first.writes, *second.writes))
-    if writes_input and (may_raise(first) or may_raise(second)):
+    has_checks = may_raise(first) or may_raise(second)
+    if has_checks and any(buffer.storage in inputs for buffer in first.writes + second.writes):
         raise Refusal("an input must not change until every index has been checked", "checks first")
     if middle := graph.between(first, second) & graph.before[second]:
         name = min(middle, key=graph.position.__getitem__).name

@@ -30,8 +30,10 @@ class Refusal(Exception):
 
 
 def shared_accesses(first: LoopNest, second: LoopNest) -> Iterator[tuple[MemoryDep, MemoryDep]]:
+    others = second.accesses_to
     for storage, accesses in first.accesses_to.items():
-        yield from itertools.product(accesses, second.accesses_to.get(storage, ()))
+        if storage in others:
+            yield from itertools.product(accesses, others[storage])
 
 
 def align(first: LoopNest, second: LoopNest) -> tuple[LoopNest, LoopNest]:
@@ -83,8 +85,9 @@ def _same_rows(first: LoopNest, second: LoopNest) -> bool:
 
 
 def _inside_inner_loops(nest: LoopNest) -> LoopNest:
-    members = nest.members if nest.inner else (replace(m, is_inner=True) for m in nest.members)
-    return replace(nest, members=tuple(members))
+    if nest.inner:
+        return nest
+    return replace(nest, members=tuple(replace(m, is_inner=True) for m in nest.members))
 
 
 def _pair_off(
@@ -100,16 +103,28 @@ def _pair_off(
     if pieces is None:
         reason = f"their loops cannot be matched: {_sizes(first)} and {_sizes(second)}"
         raise Refusal(reason, "same loops")
+    # Put the loops in the order that the larger nest has, so that it need not be rewritten.
+    order = list(range(len(pieces)))
+    if len(first.members) > len(second.members):
+        order.sort(key=lambda k: xs.index(pieces[k][1]))
+    elif len(second.members) > len(first.members):
+        order.sort(key=lambda k: ys.index(pieces[k][2]))
+
     outer: list[LoopVar] = []
     inner: list[LoopVar] = []
-    mappings: list[dict[Expr, Expr]] = [{}, {}]
-    for size, x, y in pieces:
+    new: dict[int, LoopVar] = {}
+    for k in order:
+        size, x, y = pieces[k]
         if first.inner and second.inner and (x in first.inner) != (y in second.inner):
             raise Refusal("they reduce along different dimensions", "same loops")
         prefix, loops = ("r", inner) if x in first.inner or y in second.inner else ("i", outer)
-        loops.append(loop_var(f"{prefix}{len(loops)}", size))
+        new[k] = loop_var(f"{prefix}{len(loops)}", size)
+        loops.append(new[k])
+
+    mappings: list[dict[Expr, Expr]] = [{}, {}]
+    for k, (size, x, y) in enumerate(pieces):
         for old, mapping in zip((x, y), mappings, strict=True):
-            mapping[old] = mapping.get(old, 0) * size + loops[-1]  # one more digit of the old loop
+            mapping[old] = mapping.get(old, 0) * size + new[k]  # one more digit of the old loop
     return outer, inner, mappings
 
 

@@ -77,13 +77,16 @@ def _overwrite(plan: MemoryPlan, tasks: list[Task], spare: dict[Buffer, int]) ->
         if not isinstance(kernel, KernelPlan):
             continue
         dying = [b for b in kernel.reads if spare.get(b) == position and b not in kernel.writes]
+        results = {}
         for result in (buffer for buffer in plan.allocate[position] if buffer in kernel.writes):
             for operand in dying:
                 if _kind(operand) == _kind(result) and can_overwrite(kernel, result, operand):
-                    tasks[position] = kernel = overwriting(kernel, result, operand)
+                    results[operand] = result
                     plan.reuses[result] = operand
                     dying.remove(operand)
                     break
+        if results:
+            tasks[position] = overwriting(kernel, results)
 
 
 def _live_bytes(first: dict[Buffer, int], last: dict[Buffer, int], count: int) -> list[int]:

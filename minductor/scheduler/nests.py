@@ -7,11 +7,13 @@ them count as one. Inductor does this in `simplify_and_reorder`, in `ir.py`.
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import torch
 from sympy import Expr
@@ -36,6 +38,8 @@ from ..ir.symbols import (
 )
 from ..ir.values import LoopBody
 
+Item = TypeVar("Item")
+
 
 @dataclass(frozen=True)
 class MemoryDep:
@@ -44,6 +48,11 @@ class MemoryDep:
     buffer: Buffer
     index: Expr
     is_write: bool
+
+    @functools.cached_property
+    def weight(self) -> float:
+        """Its say in the order of loops. Large accesses and writes count most."""
+        return (1 + traffic(self)) * (1.5 if self.is_write else 1)
 
     def __str__(self) -> str:
         return f"{self.buffer.name}[{index_text(self.index)}]"
@@ -83,7 +92,27 @@ class LoopNest:
         member = Member(operation, operation.body, is_inner=bool(operation.inner))
         return tidy(LoopNest(operation.outer, operation.inner, (member,)))
 
-    @property
+    def followed_by(self, other: LoopNest) -> LoopNest:
+        """One nest that does the work of both. They must already have the same loops."""
+        both = LoopNest(self.outer, self.inner, self.members + other.members)
+        accesses_to = self.accesses_to | other.accesses_to
+        for storage in self.accesses_to.keys() & other.accesses_to.keys():
+            accesses_to[storage] = _union(self.accesses_to[storage], other.accesses_to[storage])
+        # Fill in its cached properties from those of its two parts. A nest often grows one member
+        # at a time, and to go through all its members at each step would take quadratic time.
+        vars(both).update(
+            name=f"{self.name}_{other.name}",
+            value_count=self.value_count + other.value_count,
+            has_checks=self.has_checks or other.has_checks,
+            _accesses=self._accesses | other._accesses,
+            accesses_to=accesses_to,
+            indices=_union(self.indices, other.indices),
+            reads=_union(self.reads, other.reads),
+            writes=_union(self.writes, other.writes),
+        )
+        return both
+
+    @functools.cached_property
     def name(self) -> str:
         return "_".join(member.operation.name for member in self.members)
 
@@ -109,8 +138,20 @@ class LoopNest:
         return self.members[0].operation.is_scatter
 
     @functools.cached_property
+    def value_count(self) -> int:
+        return sum(len(member.body.values) for member in self.members)
+
+    @functools.cached_property
+    def has_checks(self) -> bool:
+        return any(value.op == "check" for member in self.members for value in member.body.values)
+
+    @functools.cached_property
+    def _accesses(self) -> dict[MemoryDep, None]:  # a set that keeps its order
+        return dict.fromkeys(dep for member in self.members for dep in member.accesses)
+
+    @property
     def accesses(self) -> list[MemoryDep]:
-        return list(dict.fromkeys(dep for member in self.members for dep in member.accesses))
+        return list(self._accesses)
 
     @functools.cached_property
     def accesses_to(self) -> dict[Buffer, list[MemoryDep]]:
@@ -139,7 +180,13 @@ class LoopNest:
         members = self.members
         if any(old != new for old, new in mapping.items()):
             members = tuple(replace(m, body=ops.rewrite(m.body, mapping)) for m in members)
+        elif (tuple(outer), tuple(inner)) == (self.outer, self.inner):
+            return self  # which keeps its cached properties
         return LoopNest(tuple(outer), tuple(inner), members)
+
+
+def _union(first: list[Item], second: list[Item]) -> list[Item]:
+    return list(dict.fromkeys(first + second))
 
 
 def iterations(loops: Sequence[LoopVar]) -> Expr:
@@ -164,17 +211,19 @@ def _places(index: Expr) -> int:
 
 
 def in_memory_order(loops: Sequence[LoopVar], accesses: Sequence[MemoryDep]) -> list[LoopVar]:
-    """`loops` from the longest strides to the shortest. Large accesses and writes count most."""
+    """`loops` from the longest strides to the shortest, on a weighted average of the accesses."""
+    if len(loops) < 2:
+        return list(loops)
+    weights: dict[Expr, float] = collections.defaultdict(float)
+    for dep in accesses:
+        weights[dep.index] += dep.weight
 
     def typical_stride(var: LoopVar) -> float:
-        moving = [dep for dep in accesses if stride(dep.index, var)]
-        weights = [(1 + traffic(dep)) * (1.5 if dep.is_write else 1) for dep in moving]
-        logs = [math.log(stride(dep.index, var)) for dep in moving]
-        return (
-            sum(map(math.prod, zip(weights, logs, strict=True))) / sum(weights)
-            if moving
-            else math.inf
-        )
+        moving = [index for index in weights if stride(index, var)]
+        if not moving:
+            return math.inf
+        logs = sum(weights[index] * math.log(stride(index, var)) for index in moving)
+        return logs / sum(weights[index] for index in moving)
 
     return sorted(loops, key=typical_stride, reverse=True)
 

@@ -4,6 +4,7 @@ That saves a buffer, and the result's cache lines are the ones that were just lo
 `decide_inplace_update`, in `scheduler.py`.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ..ir import ops
@@ -23,11 +24,12 @@ def can_overwrite(plan: KernelPlan, result: Buffer, operand: Buffer) -> bool:
     return all(k <= when and load.index == store.index for k, load in reads)
 
 
-def overwriting(plan: KernelPlan, result: Buffer, operand: Buffer) -> KernelPlan:
-    """The same kernel, for when `result` starts out holding `operand`."""
+def overwriting(plan: KernelPlan, results: Mapping[Buffer, Buffer]) -> KernelPlan:
+    """The same kernel, for when each `results[operand]` starts out holding that operand."""
 
     def from_result(value: Value) -> Value:
-        if value.op == "load" and value.detail is operand:
+        if value.op == "load" and value.detail in results:
+            result = results[value.detail]
             return ops.make("load", value.dtype, *value.args, index=value.index, detail=result)
         return value
 

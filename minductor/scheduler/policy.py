@@ -42,7 +42,7 @@ class FusionPolicy:
 
         They are already written in the same loops, and are `distance` steps apart in the program.
         """
-        values = sum(len(member.body.values) for member in first.members + second.members)
+        values = first.value_count + second.value_count
         operands = {*first.reads, *second.reads} - {*first.writes, *second.writes}
         if values > MAX_FUSED_VALUES or len(operands) > MAX_FUSED_BUFFERS:
             raise Refusal("the kernel would be too large")
