@@ -68,26 +68,42 @@ class DependencyGraph:
 
     def between(self, first: Node, second: Node) -> set[Node]:
         """The nodes that depend on `first`, however indirectly, and come before `second`."""
-        found, pending = set(), [first]
+        found, pending, stop = set(), [first], self.position[second]
         while pending:
             for node in self.after[pending.pop()]:
-                if node not in found and self.position[node] < self.position[second]:
+                if node not in found and self.position[node] < stop:
                     found.add(node)
                     pending.append(node)
         return found
 
+    def in_the_way(self, first: Node, second: Node) -> set[Node]:
+        """The nodes that `second` directly follows, and that themselves depend on `first`."""
+        if len(self.after[first]) <= len(self.before[second]):
+            return self.between(first, second) & self.before[second]
+        # Hundreds of nodes may read one result. Then it is quicker to search back from `second`.
+        ancestors, pending, start = set(), [second], self.position[first]
+        while pending:
+            for node in self.before[pending.pop()]:
+                if node not in ancestors and self.position[node] > start:
+                    ancestors.add(node)
+                    pending.append(node)
+        dependents = {first}
+        for node in sorted(ancestors, key=self.position.__getitem__):
+            if not dependents.isdisjoint(self.before[node]):
+                dependents.add(node)
+        return (dependents - {first}) & self.before[second]
+
     def merge(self, first: Node, second: Node, fused: Node) -> None:
         """Replace two nodes by one. What depends on `first` moves down to stay behind it."""
-        start, stop = self.position[first], self.position[second]
         dependents = self.between(first, second)
-        others = self.slots[start + 1 : stop]
+        self.slots[self.position[first]] = None
+        # Nothing moves that comes before the earliest of them.
+        stop = self.position[second]
+        start = min(map(self.position.__getitem__, dependents), default=stop)
+        others = self.slots[start:stop]
         staying = [node for node in others if node not in dependents]
-        self.slots[start : stop + 1] = [
-            None,
-            *staying,
-            fused,
-            *(n for n in others if n in dependents),
-        ]
+        moving = [node for node in others if node in dependents]
+        self.slots[start : stop + 1] = [*staying, fused, *moving]
         for position in range(start, stop + 1):
             if (node := self.slots[position]) is not None:
                 self.position[node] = position

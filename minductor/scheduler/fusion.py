@@ -95,7 +95,7 @@ def can_fuse(
     has_checks = may_raise(first) or may_raise(second)
     if has_checks and any(buffer.storage in inputs for buffer in first.writes + second.writes):
         raise Refusal("an input must not change until every index has been checked", "checks first")
-    if middle := graph.between(first, second) & graph.before[second]:
+    if middle := graph.in_the_way(first, second):
         name = min(middle, key=graph.position.__getitem__).name
         raise Refusal(f"it would make a cycle, since {name} must run between them", "no cycle")
     return align(first, second)
