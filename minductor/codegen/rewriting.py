@@ -52,7 +52,7 @@ def unused_name(plan: KernelPlan, name: str) -> str:
 
 def float_sums(plan: KernelPlan) -> list[Buffer]:
     """The floating-point locals that a loop adds to."""
-    found = {}
+    found: dict[Buffer, None] = {}
     for body in bodies([step for step in plan.steps if isinstance(step, Loop)]):
         for store in body.stores:
             if store.mode == "sum" and store.buffer in plan.locals:

@@ -52,10 +52,9 @@ def _is_usual_local(plan: KernelPlan, local: Buffer, row: Sequence[LoopVar]) -> 
         if local in plan.accumulators or len(local.layout.size) != len(row):
             return False
         own = local.layout.position(row)
-        return all(
-            isinstance(step, Loop) and known_equal(access.index, own)
-            for step, access in [*loads, *stores]
-        )
+        uses = [(step, load.index) for step, load in loads]
+        uses += [(step, store.index) for step, store in stores]
+        return all(isinstance(step, Loop) and known_equal(index, own) for step, index in uses)
     if local not in plan.accumulators:  # a variable, which no pass changes
         return all(isinstance(step, LoopBody) for step, _ in stores)
 
