@@ -15,6 +15,7 @@ from ...scheduler.plan import KernelPlan
 from ..target import KernelCode, Target
 from .cascade import cascade_sums
 from .emitter import emit_kernel
+from .flattening import flatten_deep_nests
 from .merging import merge_short_loop
 from .parallel import share_between_threads, threads_worth_starting
 from .peeling import peel_loops
@@ -32,7 +33,7 @@ class NumbaTarget(Target):
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
         threads = threads_worth_starting(plan, options.thread_work)
-        return emit_kernel(self.optimise(plan, options), threads, options)
+        return emit_kernel(flatten_deep_nests(self.optimise(plan, options)), threads, options)
 
     def optimise(self, plan: KernelPlan, options: Options) -> KernelPlan:
         workers = self.workers(plan.device)

@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 
 import torch
-from sympy import Expr
+from sympy import Add, Expr
 
 from ...ir import ops
 from ...ir.dtypes import HALVES, INTEGERS, dtype_name
 from ...ir.layout import Buffer
 from ...ir.printer import INFIX, BodyPrinter, bracket, indent, number_text, signature_text
 from ...ir.simplify import simplify, unflatten
-from ...ir.symbols import Max, Min, SizeVar, Var, index_text, loop_var
-from ...ir.values import Store, Value
+from ...ir.symbols import Max, Min, SizeVar, Var, index_text, linear_terms, loop_var, varies
+from ...ir.values import LoopBody, Store, Value, indirect_variables
 from ...options import Options
 from ...runtime import faults, intrinsics, library_math, vector_math
 from ...runtime.faults import FAULT_NAMES
@@ -21,6 +21,7 @@ from ...scheduler.plan import KernelPlan, Loop, Step, bodies, range_text
 from ..target import KernelCode
 
 MAX_STACK_BYTES = 1 << 14
+MAX_REPEATED_TERMS = 6  # an index with more terms that vary is worth a name
 
 # Any other op is an operator of Python's, or a runtime function of its own name.
 SPELLINGS = {"neg": "negate"}
@@ -46,14 +47,34 @@ class NumbaPrinter(BodyPrinter):
         super().__init__()
         self.variables = {local for local in plan.locals if not local.layout.size}
         self.parameters = plan.scalar_parameters
+        self.bases: dict[Expr, str] = {}  # the long sums that have a name at this point
 
     def steps(self, steps: Sequence[Step]) -> list[str]:
         lines = []
+        outside = dict(self.bases)
         for step in steps:
             if isinstance(step, Loop):
                 lines += [range_text(step, self.index), *indent(self.steps(step.steps) or ["pass"])]
             else:
-                lines += self.body(step)
+                lines += self.name_long_sums(step) + self.body(step)
+        self.bases = outside  # a name that was given inside a loop ends with it
+        return lines
+
+    def name_long_sums(self, body: LoopBody) -> list[str]:
+        """Numba takes milliseconds over each operator, and unrolled bodies repeat their indices.
+
+        x[2*a + 4*b + ...]              base0 = 2*a + 4*b + ...
+        x[2*a + 4*b + ... + 1]    ->    x[base0]
+                                        x[base0 + 1]
+        """
+        lines = []
+        for index in body.indices:
+            base = _varying_part(index)
+            is_long = len(linear_terms(base)) > MAX_REPEATED_TERMS
+            if is_long and base not in self.bases and not indirect_variables(base):
+                name = f"base{next(self.numbers)}"
+                lines.append(f"{name} = {self.index(base)}")
+                self.bases[base] = name
         return lines
 
     def before(self, value: Value) -> list[str]:
@@ -111,10 +132,17 @@ class NumbaPrinter(BodyPrinter):
         return buffer.name if buffer in self.variables else f"{buffer.name}[{self.index(index)}]"
 
     def index(self, index: Expr) -> str:
+        if self.bases and (base := _varying_part(index)) in self.bases:
+            name, rest = self.bases[base], index - base
+            return name if rest == 0 else f"{name} + {bracket(self.index(rest))}"
         return index_text(index, self.variable, _index_function)
 
     def variable(self, var: Var) -> str:
         return self.parameters[var.name] if isinstance(var, SizeVar) else super().variable(var)
+
+
+def _varying_part(index: Expr) -> Expr:
+    return Add(*(term for term in Add.make_args(index) if varies(term)))
 
 
 def _index_function(function: Expr, args: list[str]) -> str | None:
