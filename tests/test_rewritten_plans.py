@@ -174,7 +174,7 @@ REDUCTIONS = {
     "short rows": lambda: (lambda x: (x.sum(1), x.amin(1), (x > 1).any(1)), randn(18, 5)),
     "two inner loops": lambda: (lambda x: x - x.sum((0, 2), keepdim=True), randn(7, 3, 17)),
     "padded": lambda: (lambda x: F.pad(x, (3, 2), value=1.0).sum(1), randn(3, 30)),
-    "in place": lambda: (lambda x: x.sub_(x.amax(1, keepdim=True)), randn(3, 21)),
+    "in place": lambda: (lambda x: x.sub_(x.mean(1, keepdim=True)), randn(3, 21)),
     "scatter": lambda: (scatter, randn(4, 3), torch.randint(4, (11,)), randn(11, 3)),
     "half precision": lambda: (lambda x: (x.softmax(1), x.amax(1)), randn(3, 21).half()),
 }
@@ -183,14 +183,20 @@ POINTWISE = {
     "gather": lambda: (lambda x, i: F.pad(x[i], (1, 2)), randn(5, 9), torch.randint(5, (4,))),
 }
 PROGRAMS = REDUCTIONS | POINTWISE
+QUICK = {
+    (halves, "columns"),
+    (cut_by_the_outer_loop, "short rows"),
+    (siblings, "rows"),
+    (two_bodies, "rows"),
+    (through_variables, "rows"),
+    (optimised_already, "rows"),
+}
 
 
 def cases():
     for rewrite in OF_INNER_LOOPS + OF_ANY_PLAN:
         for program in PROGRAMS if rewrite in OF_ANY_PLAN else REDUCTIONS:
-            is_quick = program == "rows" or (
-                program == "columns" and rewrite in (halves, all_serial)
-            )
+            is_quick = (rewrite, program) in QUICK
             marks = [] if is_quick else [pytest.mark.slow]
             yield pytest.param(rewrite, program, marks=marks, id=f"{rewrite.__name__}-{program}")
 
