@@ -18,7 +18,7 @@ from ...scheduler.nests import iterations
 from ...scheduler.plan import KernelPlan, Loop, Step, loops_in
 from ..rewriting import substitute
 
-MAX_DEPTH = 12
+MAX_DEPTH = 19  # and the emitter puts one more round them
 
 
 def flatten_deep_nests(plan: KernelPlan) -> KernelPlan:

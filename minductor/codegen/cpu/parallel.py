@@ -13,6 +13,7 @@ from ...scheduler.plan import KernelPlan, Loop, Step
 from ..rewriting import Blocks, is_flat, substitute
 
 STEPS_PER_THREAD = 8  # with this many, one step more or less leaves no thread idle for long
+MAX_SERIAL_LOOPS = 12  # a deeper nest compiles slowly, and these already make a long step
 
 
 def share_between_threads(plan: KernelPlan, workers: int, block_size: int) -> KernelPlan:
@@ -31,7 +32,7 @@ def share_between_threads(plan: KernelPlan, workers: int, block_size: int) -> Ke
             blocks = Blocks.of(plan, outer[-1], block_size)
             steps = (blocks.loop_within(substitute(steps, {outer[-1]: blocks.position})),)
             outer[-1:] = blocks.across
-    count = count or len(outer)
+    count = max(count or len(outer), len(outer) - MAX_SERIAL_LOOPS)
     return replace(plan, outer=tuple(outer[:count]), steps=Loop.over(outer[count:], steps))
 
 
