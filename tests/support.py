@@ -91,6 +91,27 @@ def check(
     return trace
 
 
+def check_calls(function, *calls, left_to_aten=(), dynamic=None, backward=False, **options):
+    """The same for one compiled function that is called with each tuple of arguments in turn."""
+    torch._dynamo.reset()
+    compiled = torch.compile(
+        function, backend=minductor, options=options, dynamic=dynamic, fullgraph=True
+    )
+    with minductor.record() as trace:
+        for args in calls:
+            expected = observe(function, copy.deepcopy(args), backward)
+            actual = observe(compiled, copy.deepcopy(args), backward)
+            torch.testing.assert_close(actual, expected, equal_nan=True)
+    assert kernels(trace)
+    assert fallbacks(trace) == set(left_to_aten)
+    return trace
+
+
+def whole(*size, dtype=torch.float32):
+    """Small whole numbers, whose sums are exact in any order."""
+    return torch.randint(-5, 6, size).to(dtype)
+
+
 def run_python(source, *args, **environment):
     """Run a program in a process of its own, and return what it printed."""
     done = subprocess.run(

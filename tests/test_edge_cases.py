@@ -7,6 +7,7 @@ from support import check, kernels
 from torch import randn
 
 import minductor
+from minductor.extend import Pointwise, Reduction, View
 
 
 def assign_under_a_narrow_mask(x):
@@ -98,3 +99,43 @@ def test_a_value_from_before_an_update_survives_a_folded_choice(target):
         return torch.where(flags[:, :4], old, x[:, :4]), on
 
     check(function, randn(3, 5), randn(3, 5) > 0, randn(3, 4), target=target)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 2), (5, 1)])
+def test_a_pooling_window_that_meets_only_padding(size, target):
+    function = lambda x: F.max_pool2d(x, 2, 1, padding=1, dilation=2, return_indices=True)
+    check(function, randn(2, *size), target=target)
+
+
+def broken_formula(index):
+    raise ValueError("a mistake")
+
+
+@pytest.mark.parametrize("kind", ["pointwise", "reduction", "view"])
+def test_an_error_in_a_formula_names_its_own_operator(kind):
+    def lowering(x):
+        like = {"device": x.device, "dtype": x.dtype, "ranges": x.size}
+        if kind == "view":
+            return View.create(x, x.size, broken_formula)
+        if kind == "pointwise":
+            return Pointwise.create(inner_fn=broken_formula, **like)
+        total = Reduction.create(
+            inner_fn=lambda i, r: broken_formula(i),
+            reduction_ranges=[9],
+            reduction_type="sum",
+            **like,
+        )
+        return Pointwise.create(inner_fn=total.load, **like)
+
+    options = {"lowerings": {torch.ops.aten.sin: lowering}}
+    with pytest.raises(minductor.CompileError, match=r"a mistake\n +aten\.sin\.default at"):
+        minductor.explain(lambda x: x.sin().cos().sum(), randn(8), options=options)
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+@pytest.mark.parametrize("lists", [[[1, -1, 0, 0], [3, 0, 3, -1], [-1, 2, 2, 2]], [2, 1, -1, 3]])
+def test_multilabel_margin_loss_ignores_what_follows_the_end(lists, reduction, target):
+    lists = torch.tensor(lists)
+    function = lambda x, lists: F.multilabel_margin_loss(x, lists, reduction=reduction)
+    x = randn(lists.shape, requires_grad=True)
+    check(function, x, lists, backward=True, target=target, left_to_aten={"_assert_async"})

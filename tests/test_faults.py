@@ -30,9 +30,10 @@ def test_a_bad_index_raises_and_the_next_call_works(name, target):
         index = torch.tensor([0, 2, last])
         try:
             expected = function(x, index)
-        except (IndexError, RuntimeError):
-            with pytest.raises(IndexError, match="out of range in kernel"):
+        except (IndexError, RuntimeError) as eagers:
+            with pytest.raises(IndexError, match="out of range in kernel") as ours:
                 compiled(x, index)
+            assert isinstance(ours.value, type(eagers))
         else:
             torch.testing.assert_close(compiled(x, index), expected)
 

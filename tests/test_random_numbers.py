@@ -95,3 +95,21 @@ def test_fallback_random_gives_eagers_numbers():
     torch.manual_seed(3)
     trace = minductor.explain(noisy, x, options={"fallback_random": True})
     torch.testing.assert_close(trace.result, expected)
+
+
+@pytest.mark.parametrize(
+    "rare_events",
+    [
+        lambda: torch.empty(10**8, dtype=torch.bool).bernoulli_(1e-12).sum(),
+        lambda: (~torch.empty(10**8, dtype=torch.bool).bernoulli_(1 - 1e-12)).sum(),
+        lambda: (F.dropout(torch.ones(10**8), 1e-12) == 0).sum(),
+    ],
+)
+def test_a_tiny_chance_is_not_rounded_up(rare_events):
+    """With 24 random bits, each of these would happen about six times."""
+    assert draw(rare_events) == 0
+
+
+@pytest.mark.parametrize(("p", "count"), [(0.0, 0), (1e-12, 0), (1.0, 1000)])
+def test_certain_outcomes(p, count, target):
+    assert draw(lambda: torch.empty(1000).bernoulli_(p), target=target).sum() == count

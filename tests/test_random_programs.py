@@ -6,12 +6,13 @@ Values are small whole numbers, so every summation order gives exactly the same 
 import copy
 import importlib.util
 import random
+import warnings
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import LOW_THRESHOLDS, fallbacks, kernels, observe
+from support import LOW_THRESHOLDS, fallbacks, kernels, observe, whole
 
 import minductor
 
@@ -74,33 +75,54 @@ def candidate(rng, values):
     )
 
 
+def grow(rng, calls, length, propose=candidate):
+    """The source of a program of x, y and z, each of whose statements is valid in every call."""
+    states = [dict(zip("xyz", copy.deepcopy(args), strict=True)) for args in calls]
+    lines = []
+    while len(lines) < length:
+        expression = propose(rng, states[0])
+        if all(is_valid(expression, values) for values in states):
+            for values in states:
+                values[f"v{len(lines)}"] = eval(expression, {"torch": torch}, values)
+            lines.append(f"    v{len(lines)} = {expression}")
+    results = ", ".join([*rng.sample(list(states[0])[3:], 3), f"v{length - 1} + 1"])
+    return "\n".join(["def program(x, y, z):", *lines, f"    return {results}"])
+
+
+def is_valid(expression, values):
+    try:
+        trial = eval(expression, {"torch": torch}, copy.deepcopy(values))
+    except (RuntimeError, IndexError):
+        return False
+    return trial.numel() < 3000 and trial.ndim < 5 and trial.abs().sum() < LARGEST
+
+
+def defined(source):
+    namespace = {"torch": torch}
+    exec(source, namespace)
+    return namespace["program"]
+
+
+def assert_same(actual, expected, context):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, msg=lambda m: f"{m}\n{context}")
+
+
+def arguments(shape, dtype):
+    x, y, z = (whole(*size, dtype=dtype) for size in (shape, shape[::-1], shape[-1:]))
+    return x, y.permute(*reversed(range(len(shape)))), z
+
+
 def make_program(seed):
     rng = random.Random(seed)
     torch.manual_seed(seed)
     shape = [rng.choice([1, 2, 3, 4, 6, 6, 9, 17]) for _ in range(rng.randint(1, 3))]
-    dtype = rng.choice([torch.float32, torch.float32, torch.float64, torch.int64])
-    args = [torch.randint(-5, 6, size).to(dtype) for size in (shape, shape[::-1], shape[-1:])]
-    args[1] = args[1].permute(*reversed(range(len(shape))))
-    values = dict(zip("xyz", copy.deepcopy(args), strict=True))
-    lines = []
-    while len(lines) < 10:
-        expression = candidate(rng, values)
-        try:
-            trial = eval(expression, {"torch": torch}, copy.deepcopy(values))
-        except (RuntimeError, IndexError):
-            continue
-        if trial.numel() < 3000 and trial.ndim < 5 and trial.abs().sum() < LARGEST:
-            values[f"v{len(lines)}"] = eval(expression, {"torch": torch}, values)
-            lines.append(f"    v{len(lines)} = {expression}")
-    results = ", ".join([*rng.sample(list(values)[3:], 3), "v9 + 1"])
-    return "\n".join(["def program(x, y, z):", *lines, f"    return {results}"]), args
+    args = arguments(shape, rng.choice([torch.float32, torch.float32, torch.float64, torch.int64]))
+    return grow(rng, [args], 10), args
 
 
 def run_program(seed, variants):
     source, args = make_program(seed)
-    namespace = {"torch": torch}
-    exec(source, namespace)
-    program = namespace["program"]
+    program = defined(source)
     expected = observe(program, copy.deepcopy(args))
     for dynamic, options in variants:
         torch._dynamo.reset()
@@ -108,9 +130,7 @@ def run_program(seed, variants):
         with minductor.record() as trace:
             actual = observe(compiled, copy.deepcopy(args))
         context = f"seed {seed}, dynamic={dynamic}, {options}\n{source}"
-        torch.testing.assert_close(
-            actual, expected, rtol=0, atol=0, msg=lambda m, where=context: f"{m}\n{where}"
-        )
+        assert_same(actual, expected, context)
         assert kernels(trace) or expected["results"][-1].numel() == 0, context
         assert fallbacks(trace) <= {"as_strided", "as_strided_scatter"} or "scatter_add" in source
 
@@ -136,3 +156,129 @@ def test_programs_agree_with_eager(seed):
 @given(st.integers(0, 10**6))
 def test_many_programs_agree_with_eager(seed):
     run_program(seed, [*VARIANTS, (False, {"inlining": False}), (True, LOW_THRESHOLDS)])
+
+
+def seeds(quick, every):
+    return [*range(quick), *(pytest.param(s, marks=pytest.mark.slow) for s in range(quick, every))]
+
+
+# Dynamic sizes: one program, called with several shapes.
+
+
+def with_derived_sizes(rng, values):
+    """Often a statement whose result has a size such as `s0 // 3`, which may be 0 or 1."""
+    a, b = rng.choice(list(values)[-2:]), rng.choice(list(values))
+    d, k = rng.randrange(max(values[a].ndim, 1)), rng.randint(2, 7)
+    colons = ":, " * d
+    parts = [
+        f"{a}[{colons}::{k}]",
+        f"{a}[{colons}{k}:]",
+        f"{a}[{colons}:{a}.size({d}) // {k}]",
+        f"{a}[{colons}:{a}.size({d}) % {k}]",
+        f"{a}.unfold({d}, {k}, {k}).sum(-1)",
+    ]
+    part = rng.choice(parts)
+    uses = [
+        f"{part} + {b}",
+        f"{part}.expand_as({a}) * 2",
+        f"torch.where({b} > 0, {part}, {a})",
+        f"torch.cat([{part}, {a}] * {rng.randint(1, 3)}, {d})",
+        f"({part} * 2).sum({d}, keepdim=True)",
+        f"{a}.flatten()[{part}.long().flatten() % {a}.numel()]",
+        f"{a}.copy_({part} + 1)",
+    ]
+    return rng.choice([part, *uses, *(candidate(rng, values) for _ in range(4))])
+
+
+@pytest.mark.parametrize("seed", seeds(quick=7, every=60))
+def test_programs_called_with_other_sizes(seed, target):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    first = [rng.randint(2, 9) for _ in range(rng.randint(1, 2))]
+    shapes = [first, *([n + rng.randint(0, 2) for n in first] for _ in range(2))]
+    calls = [arguments(shape, torch.float32) for shape in shapes]
+    source = grow(rng, calls, 5, with_derived_sizes)
+    program = defined(source)
+    options = {"target": target, **(LOW_THRESHOLDS if seed % 2 else {})}
+    compiled = torch.compile(program, backend=minductor, options=options, dynamic=True)
+    with minductor.record() as trace:
+        for shape, args in zip(shapes, calls, strict=True):
+            expected = observe(program, copy.deepcopy(args))
+            assert_same(observe(compiled, copy.deepcopy(args)), expected, f"{shape}\n{source}")
+    assert kernels(trace) or expected["results"][-1].numel() == 0, source
+
+
+# Overlap: one program that writes to an input, called with windows on one piece of memory.
+
+
+def with_writes_to_inputs(rng, values):
+    a, b = rng.choice("xyz"), rng.choice(list(values))
+    writes = [f"{a}.copy_({b} * 2)", f"{a}.sub_({b}.flip(0))", f"{a}[1:].add_({rng.randint(1, 3)})"]
+    return rng.choice(writes) if len(values) == 3 or rng.random() < 0.3 else candidate(rng, values)
+
+
+@pytest.mark.parametrize("seed", seeds(quick=4, every=40))
+def test_programs_whose_inputs_overlap_differently(seed, target):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    memory, apart = whole(36), (0, 12, 24)
+    placements = [apart, *(rng.sample(range(24), 3) for _ in range(3))]
+    if seed % 2:  # so that it is traced while they overlap
+        placements.reverse()
+
+    def windows(starts):
+        line = memory.clone()
+        return [line[start : start + 12].view(3, 4) for start in starts]
+
+    source = grow(rng, [windows(starts) for starts in placements], 5, with_writes_to_inputs)
+    program = defined(source)
+    compiled = torch.compile(program, backend=minductor, options={"target": target}, dynamic=False)
+    with minductor.record() as trace, warnings.catch_warnings():
+        for starts in placements:
+            expected = observe(program, windows(starts))
+            assert_same(observe(compiled, windows(starts)), expected, f"{starts}\n{source}")
+            # Only the first call is sure to run generated code.
+            warnings.filterwarnings("ignore", "minductor is running a graph in eager")
+    assert kernels(trace), source
+
+
+# 16-bit floats: long sums of whole numbers, which are exact until they are rounded at the end.
+
+ACCUMULATIONS = [
+    "table.index_add(0, ids, rows)",
+    "table.index_add(0, ids, rows, alpha=2)",
+    "table.index_put((ids,), rows, accumulate=True)",
+    "table.scatter_add(0, ids[:, None].expand_as(rows), rows)",
+    "table.scatter_reduce(0, ids[:, None].expand_as(rows), rows, 'sum', include_self=False)",
+    "table.t().index_add(1, ids, rows.t())",
+    "table[:, 0].index_add(0, ids, rows[:, 0])",
+    "table.index_add_(0, ids, rows)",
+    "table.index_put_((ids,), rows, accumulate=True)",
+    "rows.sum(0)",
+    "gradient(lambda t: t[ids], table, rows)",
+    "gradient(lambda t: t.index_select(0, ids), table, rows)",
+    "gradient(lambda t: t.gather(0, ids[:, None].expand_as(rows)), table, rows)",
+    "gradient(lambda t: torch.nn.functional.embedding(ids, t), table, rows)",
+]
+
+
+def gradient(lookup, table, rows):
+    return torch.func.vjp(lookup, table)[1](rows)[0]
+
+
+@pytest.mark.parametrize("seed", seeds(quick=4, every=40))
+def test_programs_that_accumulate_in_16_bits(seed, target):
+    """Eager rounds once for some of these and at every step for others, so float64 is the judge."""
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    dtype, count = rng.choice([torch.bfloat16, torch.float16]), rng.randint(600, 900)
+    slots, width = rng.randint(1, 2), rng.randint(1, 5)
+    table, ids = whole(slots, width), torch.randint(slots, (count,))
+    rows = whole(count, width) + 11  # so that totals pass 2048, where float16 stops being exact
+    for expression in rng.sample(ACCUMULATIONS, 3):
+        program = eval(f"lambda table, ids, rows: {expression}")
+        exact = program(table.double(), ids, rows.double())
+        args = table.to(dtype), ids, rows.to(dtype)
+        trace = minductor.explain(program, *args, options={"target": target})
+        assert_same(trace.result, exact.to(dtype), expression)
+        assert kernels(trace) and not fallbacks(trace), expression

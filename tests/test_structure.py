@@ -127,6 +127,9 @@ def test_the_public_names(module):
 # Names that are looked up only when first used. Importing the package checks the others.
 PRIVATE_NAMES = """
     torch._C:_is_any_autocast_enabled
+    torch._C:_get_dispatch_mode
+    torch._C:_len_torch_dispatch_stack
+    torch._C:_TorchDispatchModeKey.FAKE
     torch._C._dynamo.eval_frame:_debug_get_cache_entry_list
     torch._C._dynamo.eval_frame:reset_code
     torch._dynamo.config:accumulated_recompile_limit
@@ -134,6 +137,11 @@ PRIVATE_NAMES = """
     torch._dynamo.eval_frame:innermost_fn
     torch._dynamo.symbolic_convert:InstructionTranslator.current_tx
     torch._guards:TracingContext.get
+    torch._higher_order_ops.auto_functionalize:AsStridedViewInfo
+    torch._higher_order_ops.auto_functionalize:SliceViewInfo
+    torch._higher_order_ops.auto_functionalize:get_mutable_args
+    torch._higher_order_ops.auto_functionalize:read_view_information_from_args
+    torch.autograd.forward_ad:_current_level
     torch:Tensor._is_zerotensor
     numba.core.compiler:compile_extra
     numba.core.compiler:Flags.noalias

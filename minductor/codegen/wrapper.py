@@ -22,7 +22,7 @@ from ..errors import MissingPackageError, blame
 from ..frontend.opaque import OpaqueCallable
 from ..ir.layout import Buffer, Layout, Opaque, ReinterpretView
 from ..ir.printer import argument_text, identifier, indent, operator_names, shape_text
-from ..ir.program import ExternKernel, HostScalar, buffers_in
+from ..ir.program import AliasView, ExternKernel, HostScalar, buffers_in
 from ..ir.provenance import noting_lines
 from ..ir.symbols import hint, index_text
 from ..progress import doing
@@ -40,7 +40,7 @@ IMPORTS = {
     "nan": "from math import nan",
     **{
         f"{name}(": f"from minductor.runtime.tensors import {name}"
-        for name in ("conform", "empty_cpu", "example", "expect", "reinterpret")
+        for name in ("alias", "conform", "empty_cpu", "example", "expect", "reinterpret", "require")
     },
 }
 
@@ -108,7 +108,8 @@ class WrapperWriter:
         self.addressed.update(schedule.memory.reuses.values())
         calls = [task for task in schedule.tasks if isinstance(task, ExternKernel)]
         for leaf in tree_leaves([self.program.outputs, *((c.args, c.kwargs) for c in calls)]):
-            if isinstance(leaf, ReinterpretView) and leaf.layout != leaf.buffer.layout:
+            is_view = isinstance(leaf, ReinterpretView) and leaf.layout != leaf.buffer.layout
+            if is_view or isinstance(leaf, AliasView):
                 self.addressed.add(leaf.buffer)
 
     def module(self) -> Module:
@@ -125,6 +126,7 @@ class WrapperWriter:
         program, memory = self.program, self.schedule.memory
         lines = [f"{', '.join(program.inputs)}, = args", "args.clear()"] if program.inputs else []
         lines += [f"{symbol} = {source}" for symbol, source in program.bindings]
+        lines += self.size_checks(after=None)
         if self.kind == "backward":  # Dynamo guards the inputs of the other kinds
             lines += [
                 self.conform(b, b.name) for b in buffers_in(program.inputs) if b in self.addressed
@@ -134,6 +136,8 @@ class WrapperWriter:
                 lines += self.allocate(buffer, memory.reuses.get(buffer))
             with blame("code generation", *task.origins):
                 lines += [self.kernel(task)] if isinstance(task, KernelPlan) else self.extern(task)
+            if isinstance(task, ExternKernel):
+                lines += self.size_checks(after=task)
             if memory.free[position]:
                 lines.append(f"del {', '.join(buffer.name for buffer in memory.free[position])}")
         # No kernel writes a tensor that has no elements.
@@ -142,6 +146,10 @@ class WrapperWriter:
         for buffer in dict.fromkeys(buffers_in(program.outputs)):
             lines += self.allocate(buffer, None) if buffer not in made else []
         return [*lines, f"return {self.argument(tuple(program.outputs))}"]
+
+    def size_checks(self, after: ExternKernel | None) -> list[str]:
+        checks = dict.fromkeys(self.program.checks.get(after, ()))
+        return [f"require({check.condition}, {check.message!r})" for check in checks]
 
     def allocate(self, buffer: Buffer, dead: Buffer | None) -> list[str]:
         if dead is not None:
@@ -216,6 +224,9 @@ class WrapperWriter:
             return f"{{{', '.join(f'{k!r}: {self.argument(v)}' for k, v in value.items())}}}"
         if isinstance(value, torch.device):
             return f"torch.device({str(value)!r})"
+        if isinstance(value, AliasView):
+            offset = index_text(value.layout.offset)
+            return f"alias({value.buffer.name}, {_shapes(value.layout)}, {offset})"
         if isinstance(value, ReinterpretView | Buffer | HostScalar | Expr):
             return argument_text(value)
         is_literal = value is None or type(value) in (bool, int, float, str)

@@ -5,6 +5,7 @@ traces, and cuts the joint graph in two. Inductor drives it from `compile_fx.py`
 """
 
 import contextlib
+import dataclasses
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -13,14 +14,23 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput, PlainAOTOutput
+from torch._functorch._aot_autograd.descriptors import (
+    InputMutationAOTOutput,
+    PlainAOTInput,
+    PlainAOTOutput,
+    SyntheticBaseAOTInput,
+    ViewBaseAOTInput,
+)
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..options import Options
 from ..records import GraphKind
+from .aliasing import written_by
+from .corrections import corrected_operators
 from .decompositions import decomposition_table
 from .graphs import FxGraph
+from .input_checks import InputUses, checking_gradients, with_input_checks
 
 GraphCompiler = Callable[[GraphKind, FxGraph], Callable[[list[Any]], Any]]
 
@@ -33,11 +43,17 @@ def capture(
     A backward graph is compiled later, when its gradients are first asked for.
     """
     names = _input_names(module)
-    shortcuts = []
+    shortcuts, uses = [], InputUses()
 
     def compiler(kind: GraphKind, aten_module: fx.GraphModule, _: Any) -> Callable[..., Any]:
         with _disable_current_modes():  # or a tensor that we make would be a fake one
             compiled = compile_graph(kind, _named(aten_module, names))
+        if kind == "backward":
+            compiled = checking_gradients(compiled)
+        else:
+            _note_uses(aten_module.graph, uses)
+            if uses.merged:
+                _forget_view_recipes()
         # It takes one list and empties it, so that an input can be freed after its last use.
         compiled._boxed_call = True  # type: ignore[attr-defined]
         if kind == "inference" and _needs_no_wrapper(aten_module, inputs):
@@ -47,7 +63,7 @@ def capture(
             facts.bw_donated_idxs = []
         return compiled
 
-    wrapped = aot_autograd(
+    backend = aot_autograd(
         inference_compiler=functools.partial(compiler, "inference"),
         fw_compiler=functools.partial(compiler, "forward"),
         bw_compiler=functools.partial(compiler, "backward"),
@@ -55,8 +71,43 @@ def capture(
         # Fused kernels recompute cheap values faster than they could load saved ones.
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
-    )(module, inputs)
-    return shortcuts[0] if shortcuts else wrapped
+    )
+    with corrected_operators():
+        wrapped = backend(module, inputs)
+    return with_input_checks(shortcuts[0] if shortcuts else wrapped, module, inputs, uses)
+
+
+def _note_uses(graph: fx.Graph, uses: InputUses) -> None:
+    """Find what an ATen graph does with each of Dynamo's inputs.
+
+    AOTAutograd may merge or unwrap them, and leaves a *descriptor* on each node to say how.
+    """
+    written = [memory.meta.get("desc") for node in graph.nodes for memory in written_by(node)]
+    for result in graph.output_node().meta.get("desc") or ():
+        if isinstance(result, InputMutationAOTOutput):  # AOTAutograd makes this write afterwards
+            written.append(result.mutated_input)
+    for described in written:
+        if isinstance(described, SyntheticBaseAOTInput | ViewBaseAOTInput):
+            described, uses.merged = described.base_of, True
+        if isinstance(described, PlainAOTInput):
+            uses.written.add(described.idx)
+
+    facts = torch._guards.TracingContext.get().fw_metadata
+    if facts and any(i.mutation_inductor_storage_resize for i in facts.input_info):
+        return  # an input may arrive with no memory, for the graph to allocate
+    for node in graph.find_nodes(op="placeholder"):
+        if node.users and isinstance(described := node.meta.get("desc"), PlainAOTInput):
+            uses.read.add(described.idx)
+
+
+def _forget_view_recipes() -> None:
+    """Make AOTAutograd rebuild each result that is a view from that result's strides.
+
+    It would repeat the user's view operators, but on the base of the merged inputs, where they
+    were applied to one of those inputs. `x[0]` would then be the first row of the base.
+    """
+    results = torch._guards.TracingContext.get().fw_metadata.output_info  # type: ignore[union-attr]
+    results[:] = [dataclasses.replace(result, view_meta_sequence=None) for result in results]
 
 
 def _needs_no_wrapper(aten_module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
@@ -100,7 +151,7 @@ def trace_undecomposed(module: fx.GraphModule, inputs: Sequence[Any]) -> FxGraph
         graphs.append(_named(aten_module, names))
         raise _Traced
 
-    with contextlib.suppress(_Traced), same_context():
+    with contextlib.suppress(_Traced), same_context(), corrected_operators():
         backend = aot_autograd(
             fw_compiler=keep, partition_fn=keep, keep_inference_input_mutations=True
         )

@@ -19,6 +19,8 @@ from torch.utils._pytree import tree_leaves
 
 from ..ir.dtypes import FLOATS, SUPPORTED
 from ..options import Options
+from .rejected import why_eager_may_reject
+from .strides import with_eager_strides
 
 aten = torch.ops.aten
 
@@ -95,7 +97,7 @@ def _operator_set(name: str) -> Table:
     if name == "aten":
         return {}
     if name == "core_aten":
-        return dict(core_aten_decompositions().items())
+        return _unless_rejected(dict(core_aten_decompositions().items()))
     if name == "prims":
         unusable = set(overloads(*_operators(NOT_TO_PRIMS)))
         table = {op: f for op, f in every_decomposition.items() if op not in unusable}
@@ -104,7 +106,7 @@ def _operator_set(name: str) -> Table:
     core = {op: f for op, f in core_aten_decompositions().items() if op not in whole}
     table = core | get_decompositions(_operators(ALSO_DECOMPOSED)) | OURS
     if_wide = get_decompositions(_operators(DECOMPOSED_IF_WIDE))
-    return _only_for(SUPPORTED, table) | _only_for(FLOATS, if_wide)
+    return _only_for(SUPPORTED, with_eager_strides(table)) | _only_for(FLOATS, if_wide)
 
 
 def _operators(names: str) -> list[Any]:
@@ -114,13 +116,24 @@ def _operators(names: str) -> list[Any]:
 def _only_for(dtypes: Sequence[torch.dtype], table: Table) -> Table:
     """Where kernels could not hold the pieces, as of a complex operator, ATen is better whole."""
 
-    def decompose(decomposition: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def decompose(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
         if all(t.dtype in dtypes and t.layout == torch.strided for t in tensors):
-            return decomposition(*args, **kwargs)
+            return table[operator](*args, **kwargs)
         return NotImplemented
 
-    return {op: functools.partial(decompose, function) for op, function in table.items()}
+    return _unless_rejected({op: functools.partial(decompose, op) for op in table})
+
+
+def _unless_rejected(table: Table) -> Table:
+    """The pieces of an operator may accept arguments that it would not, so leave those to ATen."""
+
+    def decompose(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if why_eager_may_reject(operator, args, kwargs):
+            return NotImplemented
+        return table[operator](*args, **kwargs)
+
+    return {op: functools.partial(decompose, op) for op in table}
 
 
 def decomposes(*operators: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -176,8 +189,24 @@ decomposes(aten.std.correction)(lambda *args, **kwargs: std_mean(*args, **kwargs
 def dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     if train is False:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    kept = torch.rand_like(x, dtype=torch.float32) >= p
+    if not 0 <= p <= 1:
+        return NotImplemented
+    # Uniform float32s are 6e-8 apart, which is too coarse to compare with a very small chance.
+    is_extreme = 0 < min(p, 1 - p) < 1e-4
+    kept = torch.rand_like(x, dtype=torch.float64 if is_extreme else torch.float32) >= p
     return x * kept * (0.0 if p == 1 else 1 / (1 - p)), kept
+
+
+def assert_within(x: Tensor, low: Any, high: Any, message: str) -> None:
+    aten._assert_async.msg(((x >= low) & (x <= high)).all(), message)
+
+
+@decomposes(aten.binary_cross_entropy.default)
+def binary_cross_entropy(x: Tensor, target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """PyTorch's, with the checks that it leaves out. Without them, logits give a quiet NaN."""
+    assert_within(x, 0, 1, "all elements of input should be between 0 and 1")
+    assert_within(target, 0, 1, "all elements of target should be between 0 and 1")
+    return every_decomposition[aten.binary_cross_entropy.default](x, target, *args, **kwargs)
 
 
 @decomposes(aten.take.default)

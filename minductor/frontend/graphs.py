@@ -12,6 +12,7 @@ from torch._guards import detect_fake_mode
 from torch.utils._pytree import tree_leaves
 
 from ..records import Origin
+from .aliasing import is_view, users_through_views
 from .opaque import OpaqueCallable
 
 FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in .*\n(?!\s*File ")(?: +(.*))?', re.MULTILINE)
@@ -96,15 +97,20 @@ def fake_result(node: fx.Node, function: Any = None) -> Any:
         return (function or node.target)(*args, **kwargs)  # type: ignore[operator]
 
 
-def base(node: fx.Node) -> fx.Node:
-    """The node that owns the memory which `node` is a view of."""
-    while node.target is operator.getitem or getattr(node.target, "is_view", False):
-        node = node.all_input_nodes[0]
+def add_call(like: fx.Node, target: Any, /, *args: Any, **kwargs: Any) -> fx.Node:
+    """A new node at the graph's insertion point, from the same line of the program as `like`."""
+    node = like.graph.call_function(target, args, kwargs)
+    node.meta = {**like.meta, "val": fake_result(node)}
     return node
 
 
-def mutates(node: fx.Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+def move_users(old: fx.Node, new: fx.Node) -> None:
+    """Give `old`'s users to `new`, which may start at another place in its storage."""
+    views = [user for user in users_through_views(old) if is_view(user)]
+    has_moved = layout_of(old) != layout_of(new)
+    old.replace_all_uses_with(new)
+    for view in views if has_moved else ():
+        view.meta["val"] = fake_result(view)
 
 
 def has_effect(node: fx.Node) -> bool:

@@ -12,8 +12,10 @@ from torch import fx
 
 from ..options import Options
 from ..records import Decision
-from .graphs import FxGraph, base, fake_result, has_effect, layout_of, mutates
+from .aliasing import base, mutates, sees_storage, written_by
+from .graphs import FxGraph, fake_result, has_effect, layout_of
 from .in_place import update_in_place
+from .mutating_ops import call_on_copies
 from .rules import RULES
 from .user_passes import run_post_grad_passes
 
@@ -28,7 +30,8 @@ def run_passes(stage: FxGraph, options: Options, decisions: list[Decision]) -> F
     remove_dead_code(stage.graph)
     if options.buffer_reuse:  # last, because the graph is no longer functional after it
         update_in_place(stage.graph, decisions)
-        remove_dead_code(stage.graph)
+    call_on_copies(stage.graph)
+    remove_dead_code(stage.graph)
     return stage
 
 
@@ -44,7 +47,7 @@ Rule = Callable[[fx.Node], fx.Node | None]
 def simplify(graph: fx.Graph, rules: list[Rule], decisions: list[Decision]) -> None:
     """Offer each node to each rule, in one sweep. Operands come first, so rewrites cascade."""
     exposed = {base(x) for node in graph.nodes if _sees_memory(node) for x in node.all_input_nodes}
-    mutated = {base(node.all_input_nodes[0]) for node in graph.nodes if mutates(node)}
+    mutated = {memory for node in graph.nodes for memory in written_by(node)}
     for node in list(graph.nodes):
         if not _is_pure_aten(node) or not node.users or base(node) in exposed:
             continue
@@ -100,7 +103,7 @@ def fold_constants(node: fx.Node) -> fx.Node | None:
 def _sees_memory(node: fx.Node) -> bool:
     """Whether it matters to `node` which tensor a value is in, or where in its storage."""
     is_raw_view = node.target in (aten.view.dtype, aten.view_as_complex.default)
-    return node.op == "output" or mutates(node) or is_raw_view or "as_strided" in str(node.target)
+    return node.op == "output" or mutates(node) or is_raw_view or sees_storage(node)
 
 
 def _is_pure_aten(node: fx.Node) -> bool:

@@ -64,6 +64,8 @@ def separate_bias(node: Any) -> fx.Node | None:
     # A 16-bit product would be rounded before its bias was added.
     if node.meta["val"].dtype not in (torch.float32, torch.float64) or not _feeds_pointwise(node):
         return None
+    if len({x.meta["val"].dtype for x in node.args}) > 1:  # eager raises, but `add` would promote
+        return None
     product = node.graph.call_function(aten.mm.default, node.args[1:])
     return node.graph.call_function(aten.add.Tensor, (product, node.args[0]))
 

@@ -19,8 +19,9 @@ from torch.utils._pytree import tree_leaves
 from ..errors import blame
 from ..options import Options
 from ..records import Decision
+from .aliasing import mutates
 from .decompositions import decomposition_table, overloads
-from .graphs import FxGraph, fake_result, mutates, operator_name, origin
+from .graphs import FxGraph, fake_result, operator_name, origin
 from .opaque import OpaqueCallable, make_fallback
 from .patterns import Replacement, is_torch_builtin
 

@@ -35,6 +35,18 @@ class HostScalar:
     dtype: torch.dtype
 
 
+class AliasView(ReinterpretView):
+    """A view that PyTorch must know to be one, as the caller may hold its buffer's other views."""
+
+
+@dataclass(frozen=True)
+class SizeCheck:
+    """A condition on sizes, as Python source. The wrapper raises `message` if it is false."""
+
+    condition: str
+    message: str
+
+
 @dataclass(frozen=True, eq=False)
 class ComputedBuffer:
     """A loop nest with one store.
@@ -115,9 +127,15 @@ class Program:
     outputs: list[Any] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
     numbers: dict[str, Iterator[int]] = field(default_factory=dict)
+    # A size is known from the start, or else after a barrier. Its checks are made just then.
+    checks: dict[ExternKernel | None, list[SizeCheck]] = field(default_factory=dict)
+    last_barrier: ExternKernel | None = None
 
     def new_name(self, prefix: str) -> str:
         return f"{prefix}{next(self.numbers.setdefault(prefix, itertools.count()))}"
+
+    def add_checks(self, checks: list[SizeCheck]) -> None:
+        self.checks.setdefault(self.last_barrier, []).extend(checks)
 
     def __repr__(self) -> str:
         from .printer import program_text  # which builds on this module
@@ -131,6 +149,7 @@ class Site:
 
     program: Program
     origins: tuple[Origin, ...]
+    sizes: Any  # the graph's `Sizes`, which knows what Dynamo's guards say about them
     result: Any = None  # the `TensorType`s that the node must produce
 
 
@@ -141,6 +160,11 @@ def current_site() -> Site:
     if (site := _site.get(None)) is None:
         raise RuntimeError("tensors of the loop IR can only be made or realized inside a lowering")
     return site
+
+
+def is_lowering_other_than(node: str) -> bool:
+    site = _site.get(None)
+    return site is not None and site.origins[-1].node != node
 
 
 @contextlib.contextmanager

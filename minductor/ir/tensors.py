@@ -10,17 +10,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import sympy
 import torch
 from sympy import Expr
 
+from ..errors import blame
 from ..records import Decision
 from . import ops
 from .dtypes import HALVES, identity
 from .layout import Buffer, Layout, ReinterpretView
-from .program import ComputedBuffer, current_site
+from .program import ComputedBuffer, current_site, is_lowering_other_than
 from .provenance import on_behalf_of
 from .simplify import simplify
 from .symbols import Index, LoopVar, loop_vars, product
@@ -196,7 +198,8 @@ class TensorBox:
         if not all(isinstance(i, int | Expr) for i in index):
             raise TypeError(f"each entry of an index must be one integer expression, not {index}")
         index = tuple(map(sympy.sympify, index))
-        with on_behalf_of(self.node if self.buffer is None else ""):  # a buffer's work is done
+        node = self.node if self.buffer is None else ""  # a buffer's work is done
+        with on_behalf_of(node), self._taking_blame():
             return self._element(index)
 
     def _element(self, index: tuple[Expr, ...]) -> Value:
@@ -215,6 +218,12 @@ class TensorBox:
         self.realize(f"a {type(self.data).__name__} cannot be inlined")
         return self.load(index)
 
+    def _taking_blame(self) -> AbstractContextManager[None]:
+        """A formula runs when a later operator reads it, but an error in it is its own node's."""
+        if is_lowering_other_than(self.node):
+            return blame("lowering", self.origins[-1])
+        return nullcontext()
+
     def realize(self, reason: str = "a lowering asked for it") -> Buffer:
         """Put the root in memory, if it is not there yet, and return its buffer."""
         root = self.root
@@ -223,7 +232,7 @@ class TensorBox:
             layout = root.eager_layout or Layout.dense(root.size)
             buffer = root._new_buffer(layout, reason)
             if layout.numel != 0:
-                with on_behalf_of(root.node):
+                with on_behalf_of(root.node), root._taking_blame():
                     root.data.fill(buffer, root)
             root.buffer = buffer
         return root.buffer

@@ -4,13 +4,15 @@ Operands are realized with the strides that they have in eager. Inductor's count
 `ExternKernel` and `FallbackKernel` in `ir.py`.
 """
 
+import collections
+from collections.abc import Sequence
 from typing import Any
 
 from torch import fx
 
 from ..frontend.opaque import OpaqueCallable
-from ..ir.layout import ReinterpretView
-from ..ir.program import LIBRARY_CALL, ExternKernel, buffers_in, current_site
+from ..ir.layout import Buffer, ReinterpretView
+from ..ir.program import LIBRARY_CALL, AliasView, ExternKernel, buffers_in, current_site
 from ..ir.tensors import TensorBox
 from .fakes import Fakes
 from .registry import aten
@@ -43,6 +45,19 @@ def in_memory(arguments: Any, reason: str) -> Any:
     return arguments
 
 
+def outputs_in_memory(nodes: Sequence[Any], values: Sequence[Any], inputs: Any) -> list[Any]:
+    """A graph's results as real tensors. Those that share memory become views of one tensor."""
+    outputs = in_memory(list(values), "it is an output")
+    holders = collections.Counter(buffer.storage for buffer in buffers_in((outputs, inputs)))
+    returned_as: dict[Buffer, Any] = {}  # the node for which a buffer itself is returned
+    for position, (node, output) in enumerate(zip(nodes, outputs, strict=True)):
+        if isinstance(output, ReinterpretView) and holders[output.buffer.storage] > 1:
+            is_whole = output.layout == output.buffer.layout
+            if not is_whole or returned_as.setdefault(output.buffer, node) is not node:
+                outputs[position] = AliasView(output.buffer, output.layout)
+    return outputs
+
+
 def call_aten(node: fx.Node, args: Any, kwargs: Any, reason: str, fakes: Fakes) -> Any:
     """Add a call of the node's own operator to the program, and return its results."""
     site, operator, fake = current_site(), node.target, node.meta.get("val")
@@ -60,22 +75,27 @@ def call_aten(node: fx.Node, args: Any, kwargs: Any, reason: str, fakes: Fakes) 
     schema = getattr(operator, "_schema", None)
     mutates = schema is not None and schema.is_mutable
     is_plain = isinstance(values.get(""), TensorBox) and not bindings
-    site.program.operations.append(
-        ExternKernel(
-            site.program.new_name("op"),
-            operator,
-            args,
-            kwargs,
-            results,
-            site.origins,
-            reason,
-            tuple(bindings),
-            mutates=tuple(buffers_in((args, kwargs))) if mutates else (),
-            has_effect=node.is_impure() or schema is None,
-            is_barrier=bool(bindings) or "unbacked_bindings" in node.meta or operator in ASSERTIONS,
-            writes_out=operator in MATMULS and is_plain,
-        )
+    viewed = args[0] if getattr(operator, "is_view", False) else None
+    if isinstance(viewed, ReinterpretView) and viewed.layout != viewed.buffer.layout:
+        # Its result may be returned beside the buffer.
+        args = (AliasView(viewed.buffer, viewed.layout), *args[1:])
+    call = ExternKernel(
+        site.program.new_name("op"),
+        operator,
+        args,
+        kwargs,
+        results,
+        site.origins,
+        reason,
+        tuple(bindings),
+        mutates=tuple(buffers_in((args, kwargs))) if mutates else (),
+        has_effect=node.is_impure() or schema is None,
+        is_barrier=bool(bindings) or "unbacked_bindings" in node.meta or operator in ASSERTIONS,
+        writes_out=operator in MATMULS and is_plain,
     )
+    site.program.operations.append(call)
+    if call.is_barrier:
+        site.program.last_barrier = call
     return _rebuild(fake, values)
 
 

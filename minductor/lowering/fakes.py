@@ -80,7 +80,8 @@ def overlaps(layout: Layout) -> bool:
     reach = 0
     for dim in reversed(layout.order):
         size, stride = hint(layout.size[dim]), hint(layout.stride[dim])
-        if size > 1 and stride <= reach:
+        is_broadcast = layout.stride[dim] == 0 and layout.size[dim] != 1  # whatever its hint
+        if is_broadcast or (size > 1 and stride <= reach):
             return layout.numel != 0
         reach += max(size - 1, 0) * stride
     return False

@@ -14,9 +14,11 @@ from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..errors import blame
+from ..frontend.aliasing import mutates, sees_storage
 from ..frontend.decompositions import overloads
-from ..frontend.graphs import FxGraph, mutates, origin
+from ..frontend.graphs import FxGraph, origin
 from ..frontend.opaque import OpaqueCallable
+from ..frontend.rejected import why_eager_may_reject
 from ..ir.layout import Buffer, Layout
 from ..ir.printer import identifier
 from ..ir.program import Program, Site, lowering_at
@@ -25,12 +27,21 @@ from ..ir.tensors import Pointwise, TensorBox
 from ..options import Options
 from ..records import Origin, unique_origins
 from . import extern
+from .assumptions import Assumptions
 from .fakes import Fakes, Supports, overlaps
-from .registry import LOWERINGS, Decline, pointwise_result
+from .registry import LOWERINGS, Decline, aten, pointwise_result
 from .sizes import SYMBOLIC, readings
 
 # Inlining is recursion, so a long chain of operators has to be cut somewhere.
 MAX_INLINING_DEPTH = 32
+
+# In eager, these copy the whole storage of their first operand, and keep its place in that.
+COPY_STORAGE = (
+    aten.slice_scatter.default,
+    aten.select_scatter.default,
+    aten.diagonal_scatter.default,
+    aten.copy.default,
+)
 
 
 def lower(stage: FxGraph, options: Options, supports: Supports) -> Program:
@@ -52,7 +63,9 @@ class GraphLowering:
         self.values: dict[fx.Node, Any] = {}  # of the nodes that still have users to come
         self.uses_left = {node: len(node.users) for node in stage.graph.nodes}
         self.depths: dict[TensorBox, int] = {}
-        self.sees_storage = any("as_strided" in str(node.target) for node in stage.graph.nodes)
+        self.sees_storage = any(map(sees_storage, stage.graph.nodes))
+        self.assumptions = Assumptions(stage.graph)
+        self.since_mutation: list[fx.Node] = []  # earlier nodes' values are all in memory
 
     def run(self) -> Program:
         placeholders = self.stage.graph.find_nodes(op="placeholder")
@@ -61,17 +74,23 @@ class GraphLowering:
             reading for node in names for reading in readings(node.meta.get("val"), names[node])
         )
         for node in self.stage.graph.nodes:
-            with blame("lowering", origin(node)), lowering_at(Site(self.program, (origin(node),))):
+            site = Site(self.program, (origin(node),), self.fakes.sizes)
+            with blame("lowering", origin(node)), lowering_at(site):
                 args, kwargs = fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
                 if node.op == "placeholder":
                     self.values[node] = self.input(names[node], node.meta.get("val"))
                 elif node.op == "get_attr":
                     self.values[node] = self.constant(self.stage.attribute(node))
                 elif node.op == "output":
-                    self.program.outputs = extern.in_memory(list(args[0]), "it is an output")
+                    returned: Any = node.args[0]
+                    inputs = self.program.inputs
+                    self.program.outputs = extern.outputs_in_memory(returned, args[0], inputs)
                 else:
                     self.values[node] = self.call(node, args, kwargs)
+                    self.since_mutation.append(node)
                     self.consider_realizing(node)
+                    if "unbacked_bindings" in node.meta:
+                        self.program.add_checks(self.assumptions.ready_checks(self.fakes.sizes))
             for operand in node.all_input_nodes:
                 self.uses_left[operand] -= 1
                 if not self.uses_left[operand]:
@@ -97,18 +116,26 @@ class GraphLowering:
         if isinstance(fake, SYMBOLIC) and not is_checked and not self.fakes.obstacle(fake):
             return self.fakes.sizes.convert(fake)  # arithmetic on sizes: sympy has the answer
         if mutates(node):
-            for box in boxes_in(list(self.values.values())):  # formulas must not see the new data
-                box.realize("it is needed after a mutation")
+            self.realize_live_values()
         try:
             return self.inline(node, self.lowering_for(node), args, kwargs)
         except Decline as reason:
             return extern.call_aten(node, args, kwargs, str(reason), self.fakes)
+
+    def realize_live_values(self) -> None:
+        """A formula that was left for later would see the data that a mutation writes."""
+        live = [self.values[node] for node in self.since_mutation if node in self.values]
+        for box in boxes_in(live):
+            box.realize("it is needed after a mutation")
+        self.since_mutation.clear()
 
     def lowering_for(self, node: fx.Node) -> Callable[..., Any]:
         if node.target not in self.lowerings:
             raise Decline(extern.reason_for(node.target))
         if isinstance(self.lowerings[node.target], OpaqueCallable):
             raise Decline("make_fallback asked for it")
+        if "unbacked_bindings" in node.meta:  # even if tracing went on to assume what that size is
+            raise Decline("its size depends on the data")
         operands = [self.values[operand] for operand in node.all_input_nodes]
         fakes = tree_leaves([n.meta.get("val") for n in (node, *node.all_input_nodes)])
         if reason := next(filter(None, map(self.fakes.obstacle, fakes)), None):
@@ -120,15 +147,33 @@ class GraphLowering:
         tensors = [fake for fake in fakes if isinstance(fake, Tensor)]
         if any(t.device != tensors[0].device and not (t.is_cpu and t.ndim == 0) for t in tensors):
             raise Decline("it moves data between devices")
+        if self.lowerings[node.target] is LOWERINGS.get(node.target) and tensors:
+            given = fx.map_arg((node.args, node.kwargs), lambda n: n.meta.get("val"))
+            if reason := why_eager_may_reject(node.target, *given, tensors[0].dtype):
+                raise Decline(reason)
         if not getattr(node.target, "is_view", False):
-            for fake in tree_leaves(node.meta["val"]):
-                layout = self.fakes.layout(fake)
-                if overlaps(layout):
-                    raise Decline("its result's elements overlap in memory")
-                has_gaps = layout.extent != layout.numel or str(fake.storage_offset()) != "0"
-                if self.sees_storage and has_gaps and not mutates(node):
-                    raise Decline("as_strided may read between its result's elements")
+            self.check_layout(node)
         return self.lowerings[node.target]
+
+    def check_layout(self, node: fx.Node) -> None:
+        """Decline a result that eager would not put in a plain buffer of its own."""
+        for fake in tree_leaves(node.meta["val"]):
+            if overlaps(self.fakes.layout(fake)):
+                raise Decline("its result's elements overlap in memory")
+        if self.sees_storage and self.may_lie_in_larger_storage(node):
+            raise Decline("as_strided may read between its result's elements")
+
+    def may_lie_in_larger_storage(self, node: fx.Node) -> bool:
+        """Whether eager's result could have gaps between its elements, or others around them."""
+        if node.target not in (*COPY_STORAGE, aten.empty_strided.default):
+            return False
+        fake = node.meta["val"]
+        layout = self.fakes.layout(fake)
+        if layout.extent != layout.numel or str(fake.storage_offset()) != "0":
+            return True
+        # No guard covers an input's place in its storage, so that may differ from call to call.
+        copied = self.values[node.all_input_nodes[0]] if node.target in COPY_STORAGE else None
+        return copied is not None and isinstance(copied.root.data, Buffer)
 
     def inline(self, node: fx.Node, lowering: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         fake = node.meta["val"]
@@ -142,9 +187,8 @@ class GraphLowering:
         def origins() -> tuple[Origin, ...]:
             return unique_origins([*(box.origins for box in inlined()), [origin(node)]])
 
-        with lowering_at(
-            Site(self.program, origins(), tree_map_only(Tensor, self.fakes.type, fake))
-        ):
+        types = tree_map_only(Tensor, self.fakes.type, fake)
+        with lowering_at(Site(self.program, origins(), self.fakes.sizes, types)):
             result = lowering(*args, **kwargs)
             if mutates(node):
                 return result

@@ -12,13 +12,15 @@ import torch
 from sympy import Expr
 
 from ..ir import ops
-from ..ir.bounds import known_equal
+from ..ir.dtypes import HALVES
+from ..ir.program import current_site
 from ..ir.symbols import ONE, ZERO, Index, product
-from ..ir.tensors import Scatter, TensorBox
+from ..ir.tensors import Scatter, TensorBox, TensorType
 from ..ir.values import ReductionType, Value
 from ..runtime.faults import BAD_INDEX
 from .joins import all_of, load_where
 from .pointwise import broadcast, scalar
+from .reductions import as_type
 from .registry import (
     Decline,
     aten,
@@ -64,12 +66,18 @@ def scattered(
     if product(x.size) == 0:
         raise Decline("it writes to an empty tensor")
 
+    # In bfloat16, 256 + 1 is 256. So a sum is taken in float32, and rounded once at the end.
+    result = result_type()
+    dtype = torch.float32 if x.dtype in HALVES and mode in ("sum", "prod") else x.dtype
+    wide = TensorType(size=result.size, dtype=dtype, device=result.device)
+
     def inner_fn(index: Index) -> tuple[Index, Value, Value]:
         target, ok = resolve(place_of(index), x.size)
-        return target, value_of(index), ops.check(ok, ok, BAD_INDEX)
+        return target, ops.to_dtype(value_of(index), dtype), ops.check(ok, ok, BAD_INDEX)
 
-    kind = vars(result_type())
-    return TensorBox(Scatter(base=x, ranges=tuple(ranges), inner_fn=inner_fn, mode=mode, **kind))
+    base = as_type(x, wide)
+    scatter = Scatter(base=base, ranges=tuple(ranges), inner_fn=inner_fn, mode=mode, **vars(wide))
+    return as_type(TensorBox(scatter), result)
 
 
 def _first(x: TensorBox, index: Index) -> Value:
@@ -152,6 +160,13 @@ register_lowering(aten.index_add.default)(functools.partial(_by_slices, mode="su
 # NumPy's advanced indexing, where a negative index counts from the end.
 
 
+def _broadcasts_to(x: TensorBox, size: Index) -> bool:
+    """Whether it does in every call. Tracing does not check that for `index_put`."""
+    always_equal = current_site().sizes.always_equal
+    pairs = zip(reversed(x.size), reversed(size), strict=False)
+    return x.ndim <= len(size) and all(n == 1 or always_equal(n, m) for n, m in pairs)
+
+
 def _advanced(x: TensorBox, indices: Sequence[Any]) -> tuple[Index, Callable[[Index], Place]]:
     """The size of `x[indices]`, and the place in `x` of each of its elements."""
     tensors = {dim: ids for dim, ids in enumerate(indices) if ids is not None}
@@ -159,8 +174,10 @@ def _advanced(x: TensorBox, indices: Sequence[Any]) -> tuple[Index, Callable[[In
         raise Decline("it selects with a mask")
     # The index tensors broadcast together, into one block of the result's dimensions.
     rank = max(ids.ndim for ids in tensors.values())
-    padded = [(1,) * (rank - ids.ndim) + ids.size for ids in tensors.values()]
+    padded = [(ONE,) * (rank - ids.ndim) + ids.size for ids in tensors.values()]
     block = [next((n for n in sizes if n != 1), ONE) for sizes in zip(*padded, strict=True)]
+    if not all(_broadcasts_to(ids, block) for ids in tensors.values()):
+        raise Decline("its indices may not fit each other")
     loaders = {dim: broadcast(ids, block, torch.int64) for dim, ids in tensors.items()}
     # The block takes their place if they are adjacent, and otherwise it comes first.
     start = min(tensors) if max(tensors) - min(tensors) + 1 == len(tensors) else 0
@@ -188,8 +205,7 @@ def index_put(
     x: TensorBox, indices: Sequence[Any], values: TensorBox, accumulate: bool = False
 ) -> Any:
     ranges, place_of = _advanced(x, indices)
-    fits = (n == 1 or known_equal(n, m) for n, m in zip(values.size[::-1], ranges[::-1]))  # noqa: B905
-    if values.ndim > len(ranges) or not all(fits) or values.dtype != x.dtype:
+    if not _broadcasts_to(values, ranges) or values.dtype != x.dtype:
         raise Decline("its values may not fit the places")
     value_of = broadcast(values, ranges, x.dtype)
     return scattered(x, ranges, place_of, value_of, "sum" if accumulate else None)

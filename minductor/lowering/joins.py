@@ -14,7 +14,7 @@ import torch
 
 from ..ir import ops
 from ..ir.simplify import simplify
-from ..ir.symbols import ZERO, FloorDiv, Index, Max, Min, ModularIndexing, ceil_div, hint, product
+from ..ir.symbols import ZERO, FloorDiv, Index, Max, Min, ModularIndexing, ceil_div, product
 from ..ir.tensors import Concat, TensorBox
 from ..ir.values import Value
 from .pointwise import scalar
@@ -89,9 +89,7 @@ def slice_scatter(
     first = slice_start(start, x.size[dim])
     stop = x.size[dim] if end is None else slice_start(end, x.size[dim])
     length = Max(ceil_div(stop - first, step), 0)
-    # Along `dim`, loads are masked by the source's own size, so agreement in this call is enough.
-    agrees = source.ndim == x.ndim and hint(length) == hint(source.size[dim])
-    require_size(source, replaced(x.size, dim, source.size[dim] if agrees else length))
+    require_size(source, replaced(x.size, dim, length))
 
     def inner_fn(index: Index) -> Value:
         offset = index[dim] - first

@@ -15,7 +15,7 @@ from ..ir.layout import Layout
 from ..ir.symbols import Index
 from ..ir.tensors import Reduction, Scatter, TensorBox
 from .creation import converted
-from .registry import LOWERINGS, aten, register_lowering
+from .registry import LOWERINGS, Decline, aten, register_lowering
 
 
 @register_lowering(aten.copy_.default)
@@ -31,7 +31,9 @@ def copy_(x: TensorBox, source: TensorBox, non_blocking: bool = False) -> Tensor
 def _scatter_in_place(functional: Any, x: TensorBox, *args: Any, **kwargs: Any) -> TensorBox:
     """Check every index in one kernel and write in another, so that a bad one changes nothing."""
     owner = LOWERINGS[functional](x, *args, **kwargs)
-    scatter: Scatter = owner.data
+    scatter = owner.data
+    if not isinstance(scatter, Scatter):
+        raise Decline("it accumulates in another dtype")
     all_valid = Reduction.create(
         device=x.device,
         dtype=torch.bool,

@@ -15,8 +15,8 @@ from sympy import Expr
 
 from ..ir import ops
 from ..ir.dtypes import HALVES, computation_dtype
-from ..ir.program import HostScalar
-from ..ir.symbols import ZERO, Index, SizeVar, hint, index_text, product
+from ..ir.program import HostScalar, current_site
+from ..ir.symbols import ONE, ZERO, Index, Min, SizeVar, hint, index_text, product
 from ..ir.tensors import TensorBox
 from ..ir.values import Value
 from ..runtime.faults import ZERO_DIVISION
@@ -36,16 +36,30 @@ def scalar(number: Any, dtype: torch.dtype) -> Value:
     return ops.index_expr(number, dtype)
 
 
+def broadcast_step(size: Expr, stretched_to: Expr) -> Expr:
+    """How far an operand's index moves for each step of the result's: 0 if its size is 1, else 1.
+
+    A size such as `s0 // 7` may be 1 in one call and not in the next. The kernel then works it out.
+    """
+    if size == 1:
+        return ZERO
+    sizes = current_site().sizes
+    if sizes.always_equal(size, stretched_to) or sizes.always_above(size, 1):
+        return ONE
+    return Min(size - 1, 1)
+
+
 def broadcast(x: Any, size: Index, dtype: torch.dtype) -> Callable[[Index], Value]:
     """A function from an index within `size` to the element of `x` there, as `dtype`."""
     if not isinstance(x, TensorBox):
         return lambda index: scalar(x, dtype)
     if hint(product(x.size)) < hint(product(size)):
         x.realize_if_costly("it is broadcast", MAX_BROADCAST_COST)
+    steps = list(map(broadcast_step, x.size, size[len(size) - x.ndim :]))
 
     def load(index: Index) -> Value:
-        trailing = zip(index[len(index) - x.ndim :], x.size, strict=True)
-        return ops.to_dtype(x.load([ZERO if n == 1 else i for i, n in trailing]), dtype)
+        trailing = zip(index[len(index) - x.ndim :], steps, strict=True)
+        return ops.to_dtype(x.load([i * step for i, step in trailing]), dtype)
 
     return load
 
@@ -192,19 +206,7 @@ def clamp(x: TensorBox, min: Any = None, max: Any = None) -> TensorBox:
             value = op(value, bound)
         return value
 
-    _require_representable(*(limit for _, limit in limits))
     return elementwise(clamped, x, *(limit for _, limit in limits))
-
-
-def _require_representable(*numbers: Any) -> None:
-    """Eager has its own rules, and errors, for a Python integer outside the tensor's range."""
-    dtype = result_type().dtype
-    if not dtype.is_floating_point and dtype != torch.bool:
-        info = torch.iinfo(dtype)
-        if any(isinstance(n, int) and not info.min <= n <= info.max for n in numbers):
-            raise Decline(f"a scalar is out of range for {dtype}")
-        if dtype != torch.int64 and any(isinstance(n, Expr) for n in numbers):
-            raise Decline(f"a size may be out of range for {dtype}")
 
 
 @register_lowering(aten.where.self, prims.where)

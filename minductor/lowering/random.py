@@ -19,7 +19,7 @@ from ..ir.simplify import flatten
 from ..ir.symbols import ZERO, Index
 from ..ir.tensors import TensorBox
 from ..ir.values import Value
-from .pointwise import broadcast, scalar
+from .pointwise import scalar
 from .registry import Decline, aten, pointwise_result, register_lowering, result_type
 
 
@@ -35,8 +35,8 @@ def splitmix64(seed: Value, counter: Value) -> Value:
     return x ^ _top_bits(x, 33)
 
 
-def _uniform_stream(dtype: torch.dtype, generator: Any = None) -> Callable[[Index], Value]:
-    """Numbers in [0, 1), with no more bits than `dtype` holds, so that none rounds up to 1."""
+def _noise(generator: Any = None) -> Callable[[Index], Value]:
+    """64 random bits for each element of the result."""
     site, result = current_site(), result_type()
     if site.program.options.fallback_random or generator is not None:
         raise Decline("it must use eager's generator")
@@ -53,14 +53,35 @@ def _uniform_stream(dtype: torch.dtype, generator: Any = None) -> Callable[[Inde
             has_effect=True,
         )
     )
+
+    def noise(index: Index) -> Value:
+        return splitmix64(ops.load(seed, ZERO), ops.index_expr(flatten(index, result.size)))
+
+    return noise
+
+
+def _uniform_stream(dtype: torch.dtype, generator: Any = None) -> Callable[[Index], Value]:
+    """Numbers in [0, 1), with no more bits than `dtype` holds, so that none rounds up to 1."""
+    _require(dtype.is_floating_point)
+    noise = _noise(generator)
     bits = 1 - round(math.log2(torch.finfo(dtype).eps))
 
     def uniform(index: Index) -> Value:
-        noise = splitmix64(ops.load(seed, ZERO), ops.index_expr(flatten(index, result.size)))
-        whole = ops.to_dtype(_top_bits(noise, bits), torch.int32 if bits < 32 else torch.int64)
+        whole = _top_bits(noise(index), bits)
+        whole = ops.to_dtype(whole, torch.int32 if bits < 32 else torch.int64)
         return ops.to_dtype(whole, computation_dtype(dtype)) * 2.0**-bits
 
     return uniform
+
+
+def _require(is_possible: bool) -> None:
+    if not is_possible:
+        raise Decline("eager may reject its parameters")
+
+
+def _are_numbers(*parameters: Any) -> bool:
+    """Whether they are known now, and so can be checked."""
+    return all(isinstance(parameter, int | float) for parameter in parameters)
 
 
 @register_lowering(aten.rand.default, aten.rand_like.default)
@@ -77,6 +98,9 @@ def randn(*_: Any, **placement: Any) -> TensorBox:
 
 @register_lowering(aten.uniform.default)
 def uniform(x: TensorBox, low: Any = 0.0, high: Any = 1.0, *, generator: Any = None) -> TensorBox:
+    _require(_are_numbers(low, high) and x.dtype.is_floating_point)
+    largest = torch.finfo(x.dtype).max
+    _require(-largest <= low <= high <= largest and high - low <= largest)
     stream, wide = _uniform_stream(x.dtype, generator), computation_dtype(x.dtype)
 
     def inner_fn(index: Index) -> Value:
@@ -91,6 +115,7 @@ def uniform(x: TensorBox, low: Any = 0.0, high: Any = 1.0, *, generator: Any = N
 @register_lowering(aten.normal_functional)
 def normal(x: Any, mean: Any = 0.0, std: Any = 1.0, *, generator: Any = None) -> TensorBox:
     """The Box-Muller transform."""
+    _require(_are_numbers(std) and std >= 0)
     dtype = result_type().dtype
     wide = computation_dtype(dtype)
     first, second = _uniform_stream(wide, generator), _uniform_stream(wide)
@@ -104,5 +129,11 @@ def normal(x: Any, mean: Any = 0.0, std: Any = 1.0, *, generator: Any = None) ->
 
 @register_lowering(aten.bernoulli.p)
 def bernoulli(x: TensorBox, p: Any, *, generator: Any = None) -> TensorBox:
-    stream, chance = _uniform_stream(torch.float32, generator), broadcast(p, x.size, torch.float32)
-    return pointwise_result(lambda index: ops.to_dtype(stream(index) < chance(index), x.dtype))
+    """It uses 62 bits. With a float32's 24, no chance could be below one in 17 million."""
+    _require(_are_numbers(p) and 0 <= p <= 1)
+    noise, threshold = _noise(generator), math.ceil(p * 2**62)
+
+    def inner_fn(index: Index) -> Value:
+        return ops.to_dtype(_top_bits(noise(index), 62) < threshold, x.dtype)
+
+    return pointwise_result(inner_fn)

@@ -14,11 +14,20 @@ from sympy import Integer
 from ..ir import ops
 from ..ir.bounds import known_le
 from ..ir.dtypes import computation_dtype
+from ..ir.program import current_site
 from ..ir.simplify import flatten
-from ..ir.symbols import Index, UnbackedVar, product
+from ..ir.symbols import Index, product
 from ..ir.tensors import Pointwise, Reduction, TensorBox, TensorType
 from ..ir.values import ReductionType, Value
-from .registry import Decline, aten, axis, pointwise_result, prims, register_lowering, result_type
+from .registry import (
+    aten,
+    axis,
+    pointwise_result,
+    prims,
+    register_lowering,
+    require_le,
+    result_type,
+)
 
 MAX_UNROLLED = 4
 MAX_COPIED_COST = 100  # without a limit, n unrolled reductions in a row would make 4**n copies
@@ -76,9 +85,10 @@ class Rows:
     def reduce(self, how: ReductionType, dtype: torch.dtype) -> TensorBox:
         """Convert to `dtype` and reduce. 16-bit floats accumulate, and come back, as float32."""
         wide = computation_dtype(dtype)
-        may_be_empty = not all(known_le(1, n) for n in self.ranges if n.has(UnbackedVar))
-        if how in ("max", "min") and may_be_empty:
-            raise Decline("eager raises if there turns out to be nothing to reduce")
+        if how in ("max", "min"):
+            for length in self.ranges:
+                if not current_site().sizes.always_above(length, 0):
+                    require_le(1, length, f"there is no {how}imum of no elements")
         if _is_short(self.ranges, MAX_UNROLLED):
             self.x.realize_if_costly("an unrolled reduction copies its formula", MAX_COPIED_COST)
 

@@ -7,13 +7,15 @@ expression for each symbolic integer, and returns a `TensorBox` for each result.
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import sympy
 import torch
+from sympy import Expr
 
 from ..frontend.decompositions import overloads
-from ..ir.bounds import known_equal
-from ..ir.program import current_site
+from ..ir.bounds import known_le
+from ..ir.program import SizeCheck, current_site
 from ..ir.simplify import simplify
-from ..ir.symbols import Index
+from ..ir.symbols import Index, UnbackedVar, hint, index_text
 from ..ir.tensors import Pointwise, TensorBox
 from ..ir.values import Value
 
@@ -50,15 +52,32 @@ def pointwise_result(inner_fn: Callable[[Index], Value], like: Any = None) -> Te
 
 
 def require_size(x: TensorBox, size: Index) -> None:
-    """Tracing does not compare some operands' sizes. Unless they surely match, eager must."""
-    pairs = zip(x.size, size, strict=False)
-    if x.ndim != len(size) or not all(known_equal(n, simplify(m)) for n, m in pairs):
-        raise Decline("its operands' sizes may not match")
+    """Make sure that `x` has this size in every call. Tracing does not compare some operands'."""
+    message = "the sizes of two operands do not match"
+    if x.ndim != len(size):
+        raise Decline(message)
+    for actual, wanted in zip(x.size, size, strict=True):
+        if not current_site().sizes.always_equal(actual, simplify(wanted)):
+            require_le(actual, wanted, message)
+            require_le(wanted, actual, message)
+
+
+def require_le(a: Expr | int, b: Expr | int, message: str) -> None:
+    """Make sure that a <= b in every call: by a proof, or else by a check in the wrapper."""
+    a, b = simplify(sympy.sympify(a)), simplify(sympy.sympify(b))
+    if known_le(a, b):
+        return
+    if not (b - a).has(UnbackedVar) and hint(a) > hint(b):
+        raise Decline(message)  # it fails on this very call, so let eager say why
+    current_site().program.add_checks([SizeCheck(f"{index_text(a)} <= {index_text(b)}", message)])
 
 
 def axis(dim: Any, ndim: int) -> int:
     """`dim` counted from the front. A tensor with no dimensions accepts 0 and -1."""
-    return int(dim) % max(ndim, 1)
+    count = max(ndim, 1)
+    if not -count <= int(dim) < count:
+        raise Decline("it names a dimension that is not there")
+    return int(dim) % count
 
 
 def replaced(index: Index, dim: int, *new: Any) -> list[Any]:

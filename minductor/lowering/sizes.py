@@ -5,18 +5,21 @@ symbols may appear in the IR. Inductor does this in `sizevars.py` and in its wra
 """
 
 import functools
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import sympy
 import torch
 from sympy import Expr
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._sympy import functions
 from torch.utils._sympy.printers import PythonPrinter
 
+from ..ir.bounds import known_equal, known_le
 from ..ir.program import Binding, HostScalar
 from ..ir.simplify import simplify
-from ..ir.symbols import FloorDiv, Max, Min, ModularIndexing, SizeVar, UnbackedVar
+from ..ir.symbols import FloorDiv, Max, Min, ModularIndexing, SizeVar, UnbackedVar, hint
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 UNKNOWN_SIZE_HINT = 1024  # for a size that depends on data
@@ -31,6 +34,8 @@ class Sizes:
 
     def __init__(self) -> None:
         self.bound: dict[sympy.Symbol, SizeVar] = {}
+        self._converted: dict[Expr, Expr] = {}  # PyTorch's expression -> ours
+        self._traced: dict[Expr, torch.SymInt] = {}  # ours -> the number that Dynamo guards
 
     def are_bound(self, numbers: Iterable[Any]) -> bool:
         symbolic = (n for n in numbers if isinstance(n, SYMBOLIC))
@@ -63,8 +68,38 @@ class Sizes:
             dtype = torch.float64 if isinstance(number, torch.SymFloat) else torch.bool
             return HostScalar(PythonPrinter().doprint(_expr(number)), dtype)
         if isinstance(number, torch.SymInt):
-            return simplify(self._translate(_expr(number), number.node.shape_env))
+            if (expr := _expr(number)) not in self._converted:
+                self._converted[expr] = self._convert_integer(number)
+            return self._converted[expr]
         return sympy.Integer(number)
+
+    def _convert_integer(self, number: torch.SymInt) -> Expr:
+        size = simplify(self._translate(_expr(number), number.node.shape_env))
+        if size.is_Integer or size.has(UnbackedVar):
+            return size
+        # Operators treat sizes of 0 and 1 specially, so tracing often guards that `s0 // 7` is 1,
+        # and then goes on calling it `s0 // 7`. Lowerings should see the plain 1.
+        if hint(size) in (0, 1) and statically_known_true(number == hint(size)):
+            return sympy.Integer(hint(size))
+        self._traced[size] = number
+        return size
+
+    def always_equal(self, a: Expr, b: Expr) -> bool:
+        """Whether two sizes are equal in every call, by algebra or by a guard of Dynamo's."""
+        return known_equal(a, b) or self._is_guarded(operator.eq, a, b)
+
+    def always_above(self, size: Expr, number: int) -> bool:
+        """Whether a size is more than `number` in every call."""
+        if known_le(number + 1, size) or self._is_guarded(operator.gt, size, sympy.Integer(number)):
+            return True
+        # Tracing asks whether a size is 0, or is 1, more often than whether it is larger.
+        return all(self._is_guarded(operator.ne, size, sympy.Integer(n)) for n in range(number + 1))
+
+    def _is_guarded(self, compare: Callable[[Any, Any], Any], *sizes: Expr) -> bool:
+        numbers = [int(size) if size.is_Integer else self._traced.get(size) for size in sizes]
+        if any(number is None for number in numbers):
+            return False
+        return statically_known_true(compare(*numbers))  # which adds no guard of its own
 
     def _translate(self, expr: Expr, shape_env: Any) -> Expr:
         if expr.is_Integer:
@@ -74,13 +109,13 @@ class Sizes:
         if (function := _counterpart(expr)) and all(arg.is_integer for arg in expr.args):
             return function(*(self._translate(arg, shape_env) for arg in expr.args))
         # Anything else, such as a rounded float, is opaque to us. The wrapper can still compute it.
-        hint = expr.xreplace({symbol: sympy.Integer(v.hint) for symbol, v in self.bound.items()})
         source = f"({PythonPrinter().doprint(expr)})"
         lower = 0 if expr.is_nonnegative else -sympy.oo
-        from_data = any(isinstance(self.bound[s], UnbackedVar) for s in expr.free_symbols)
-        return (UnbackedVar if from_data else SizeVar).create(
-            source, lower, sympy.oo, int(hint) if hint.is_Integer else 1
-        )
+        if any(isinstance(self.bound[symbol], UnbackedVar) for symbol in expr.free_symbols):
+            # A guess must not be computed with: 2.0 ** 1024 overflows.
+            return UnbackedVar.create(source, lower, sympy.oo, UNKNOWN_SIZE_HINT)
+        seen = expr.xreplace({symbol: sympy.Integer(v.hint) for symbol, v in self.bound.items()})
+        return SizeVar.create(source, lower, sympy.oo, int(seen) if seen.is_Integer else 1)
 
 
 def _counterpart(expr: Expr) -> Any:

@@ -20,14 +20,21 @@ from ..ir.symbols import (
     Max,
     Min,
     ModularIndexing,
-    UnbackedVar,
     hint,
     product,
-    variables,
 )
 from ..ir.tensors import TensorBox, View
-from .pointwise import MAX_BROADCAST_COST
-from .registry import Decline, aten, axis, prims, register_lowering, replaced, result_type
+from .pointwise import MAX_BROADCAST_COST, broadcast_step
+from .registry import (
+    Decline,
+    aten,
+    axis,
+    prims,
+    register_lowering,
+    replaced,
+    require_le,
+    result_type,
+)
 
 
 def view_result(x: TensorBox, reindex: Callable[[Index], Index]) -> TensorBox:
@@ -64,8 +71,9 @@ def permute(x: TensorBox, dims: Sequence[int]) -> TensorBox:
 def broadcast_in_dim(x: TensorBox, size: Any, dims: Sequence[int]) -> TensorBox:
     if hint(product(x.size)) < hint(product(result_type().size)):
         x.realize_if_costly("it is broadcast", MAX_BROADCAST_COST)
-    pairs = list(zip(dims, x.size, strict=True))
-    return view_result(x, lambda index: [ZERO if n == 1 else index[dim] for dim, n in pairs])
+    size = result_type().size
+    steps = {dim: broadcast_step(n, size[dim]) for dim, n in zip(dims, x.size, strict=True)}
+    return view_result(x, lambda index: [index[dim] * step for dim, step in steps.items()])
 
 
 @register_lowering(aten.expand)
@@ -117,10 +125,8 @@ def select(x: TensorBox, dim: int, position: Any) -> TensorBox:
 
 def checked_position(position: Any, size: Expr) -> Expr:
     position = from_start(position, size)
-    is_guarded = not any(isinstance(v, UnbackedVar) for v in variables(position) | variables(size))
-    is_guarded &= 0 <= hint(position) < hint(size)
-    if not (is_guarded or (known_le(0, position) and known_le(position, size - 1))):
-        raise Decline("its index may be out of range")
+    require_le(0, position, "an index is out of range")
+    require_le(position, size - 1, "an index is out of range")
     return position
 
 

@@ -17,7 +17,7 @@ from sympy import Expr
 from ..ir import ops
 from ..ir.dtypes import computation_dtype, identity
 from ..ir.simplify import exact_quotient, flatten, simplify
-from ..ir.symbols import FloorDiv, Index, Max, Min, ceil_div, product
+from ..ir.symbols import FloorDiv, Index, Max, Min, ModularIndexing, ceil_div, product
 from ..ir.tensors import TensorBox, TensorType
 from ..ir.values import ReductionType, Value
 from .joins import all_of
@@ -116,8 +116,22 @@ def _max_pool(x: TensorBox, windows: Sequence[Window]) -> list[TensorBox]:
         return ops.where(ops.ne(value, value), ~position, unless_nan)
 
     ranks = pool("min", x.size, windows, positions, torch.int64, rank)
-    winner = lambda index: ops.maximum(ranks.load(index), ~ranks.load(index))  # noqa: E731
+
+    def winner(index: Index) -> Value:
+        position = ops.maximum(ranks.load(index), ~ranks.load(index))
+        if all(window.dilation == 1 for window in windows):
+            return position
+        # A dilated window can step over a small input, and meet only padding.
+        first = list(map(_first_after_padding, windows, index[-spatial:]))
+        met_nothing = ops.eq(position, identity("min", torch.int64))
+        return ops.where(met_nothing, ops.index_expr(flatten(first, x.size[-spatial:])), position)
+
     return [as_type(best, values), pointwise_result(winner, positions)]
+
+
+def _first_after_padding(window: Window, o: Expr) -> Expr:
+    """The first position of a window that is not negative. Eager's search starts from it."""
+    return Max(window.start(o), ModularIndexing(window.start(o), 1, window.dilation))
 
 
 def max_pool(

@@ -9,12 +9,22 @@ from collections.abc import Sequence
 import torch
 from torch._C._dynamo import guards
 
+from .faults import OutOfRangeError
+
 Shape = Sequence[int]
 
 # empty_cpu(size, stride, dtype)
 empty_cpu = guards._empty_strided_cpu  # type: ignore[attr-defined]
 # reinterpret(tensor, size, stride, offset): a view, `offset` elements on from `tensor`'s first.
 reinterpret = guards._reinterpret_tensor  # type: ignore[attr-defined]
+
+
+def alias(tensor: torch.Tensor, size: Shape, stride: Shape, offset: int) -> torch.Tensor:
+    """Like `reinterpret`, but slower, and PyTorch knows that the result is a view of `tensor`.
+
+    The two then share the count of writes by which autograd sees that a saved tensor has changed.
+    """
+    return tensor.as_strided(size, stride, tensor.storage_offset() + offset)
 
 
 def conform(
@@ -33,7 +43,8 @@ def conform(
         raise RuntimeError(
             f"expected a {dtype} tensor of size {tuple(size)} on {device}, as when this graph was "
             f"traced, but got {found}. If it is the result of a custom operator or an opaque "
-            "callable, check that against its fake implementation."
+            "callable, check that against its fake implementation. If its size depends on data, "
+            "tracing has assumed that size, as it does to broadcast one."
         )
     if tensor.is_neg() or tensor._is_zerotensor():  # its memory does not hold its values
         tensor = tensor.clone()
@@ -53,6 +64,12 @@ def expect(actual: int, traced: int) -> None:
         raise RuntimeError(
             f"a run-time check failed: expected {traced}, but the data gave {actual}"
         )
+
+
+def require(holds: bool, message: str) -> None:
+    """Check something about this call's sizes that kernels rely on, and that no guard covers."""
+    if not holds:
+        raise OutOfRangeError(message)
 
 
 def example(size: Shape, stride: Shape, dtype: torch.dtype, device: str) -> torch.Tensor:

@@ -12,15 +12,16 @@ from torch import Tensor, fx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ...frontend.aliasing import mutates, written_by
 from ...frontend.decompositions import decomposition_table
-from ...frontend.graphs import FxGraph, base, mutates
+from ...frontend.graphs import FxGraph
 from ...options import Options
 from .report import Divergence, Tolerance
 
 
 def mutated(stage: FxGraph) -> dict[fx.Node, fx.Node]:
     """Each node whose memory an ATen graph writes to, and the last node that does so."""
-    return {base(node.all_input_nodes[0]): node for node in stage.graph.nodes if mutates(node)}
+    return {memory: node for node in stage.graph.nodes for memory in written_by(node)}
 
 
 def copied(stage: FxGraph, args: list[Any]) -> list[Any]:

@@ -17,7 +17,8 @@ from ...codegen.interpreter import InterpreterTarget
 from ...codegen.target import Target
 from ...codegen.targets import get_target
 from ...codegen.wrapper import generate
-from ...frontend.graphs import FxGraph, base, fake_result, origin
+from ...frontend.aliasing import base
+from ...frontend.graphs import FxGraph, fake_result, origin
 from ...frontend.passes import remove_dead_code
 from ...lowering.graph import lower
 from ...options import Options

@@ -1,0 +1,57 @@
+"""Turns what tracing assumed about sizes that come from data into checks in the wrapper.
+
+To trace `x.split([a, b])`, where `a` and `b` come from `.item()`, PyTorch assumes that they add up
+to the length of `x`. No guard can check that, so it notes a *deferred run-time assert*. Usually it
+also puts an assertion in the graph, but not always. Inductor does this job in
+`create_deferred_runtime_asserts`, in `graph.py`.
+"""
+
+from typing import Any
+
+import torch
+from torch import fx
+from torch._guards import detect_fake_mode
+from torch.utils._pytree import tree_leaves
+from torch.utils._sympy.printers import PythonPrinter
+
+from ..ir.program import SizeCheck
+from .registry import aten
+from .sizes import Sizes
+
+
+class Assumptions:
+    """The conditions that one graph relies on and does not assert, until each has its check."""
+
+    def __init__(self, graph: fx.Graph) -> None:
+        self.waiting: list[Any] = []
+        sources = [node.meta.get("val") for node in graph.nodes if "unbacked_bindings" in node.meta]
+        if not sources:
+            return
+        shape_env: Any = detect_fake_mode(tree_leaves(sources)).shape_env  # type: ignore[union-attr]
+        asserted = set()
+        for node in graph.find_nodes(op="call_function", target=aten._assert_scalar.default):
+            for operand in node.all_input_nodes:
+                if isinstance(condition := operand.meta["val"], torch.SymBool):
+                    asserted.add(_canonical(condition.node.expr))
+        for notes in shape_env.deferred_runtime_asserts.values():
+            for note in notes:
+                condition = _canonical(shape_env.replace(note.expr))
+                if condition.free_symbols and condition not in asserted:
+                    self.waiting.append(condition)
+
+    def ready_checks(self, sizes: Sizes) -> list[SizeCheck]:
+        """A check for each condition whose symbols have all been bound by now."""
+        checks, still_waiting = [], []
+        for condition in self.waiting:
+            if all(symbol in sizes.bound for symbol in condition.free_symbols):
+                source = PythonPrinter().doprint(condition)
+                checks.append(SizeCheck(source, f"tracing assumed that {source}"))
+            else:
+                still_waiting.append(condition)
+        self.waiting = still_waiting
+        return checks
+
+
+def _canonical(condition: Any) -> Any:
+    """One spelling for `0 <= u0` and `u0 >= 0`."""
+    return condition.canonical if condition.is_Relational else condition
