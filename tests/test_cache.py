@@ -125,7 +125,9 @@ def test_the_key_depends_on_versions_and_processor(monkeypatch):
     assert len(keys | {cache.key("a")}) == 4
 
 
-def test_identical_kernels_compile_once(directory, caplog):
+def test_identical_kernels_compile_once(directory, caplog, monkeypatch):
+    monkeypatch.setattr(launcher, "_addresses", {})
+
     def layers(x, w):
         for _ in range(5):
             x = (x @ w).sin() * 0.123

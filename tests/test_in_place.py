@@ -143,7 +143,14 @@ def reads_the_first_version_last(cache, slots, rows):
     return result
 
 
-@pytest.mark.parametrize("function", [needs_the_version_in_between, reads_the_first_version_last])
+def puts_back_an_older_row(cache, slots, rows):
+    older = cache[0].index_copy(0, slots[1:], rows[0, :2])
+    cache.copy_(cache.select_scatter(rows[1], 0, 0).select_scatter(older, 0, 0))
+
+
+@pytest.mark.parametrize(
+    "function", [needs_the_version_in_between, reads_the_first_version_last, puts_back_an_older_row]
+)
 def test_a_series_of_updates_keeps_the_versions_that_are_needed(function, args, target):
     check(function, *args, target=target)
 

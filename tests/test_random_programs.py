@@ -242,6 +242,54 @@ def test_programs_whose_inputs_overlap_differently(seed, target):
     assert kernels(trace), source
 
 
+# Updates in place: a series of writes to parts of the inputs, with reads of every version.
+
+
+def with_partial_writes(rng, values):
+    a, b, c = rng.choice("xy"), rng.choice(list(values)), rng.choice(list(values))
+    i, j = rng.randrange(3), rng.randrange(3)
+    rows = f"torch.tensor([{i}, 3])"
+    return rng.choice(
+        [
+            f"{a}[{i}].copy_({b}[{j}] + 1)",
+            f"{a}.index_copy_(0, {rows}, {b}[:2].clone())",
+            f"{a}[{i}].index_add_(0, {rows}, {b}.flatten()[:2].clone())",
+            f"{a}.copy_({b}.select_scatter({c}[{j}], 0, {i}))",
+            f"{b}.index_copy(0, {rows}, {c}[:2])",
+            f"{b}.select_scatter({c}, 0, {i})",
+            f"{a}.copy_({b}.clone())",
+            f"{b} - {c}",
+            f"{b}[{i}]",
+            f"torch.ops.minductor_tests.grow_({a}[{i}:], {b}.sum())",
+            f"torch.ops.minductor_tests.grow_({b}[..., {i}], {c}.sum())",
+        ]
+    )
+
+
+@torch.library.custom_op("minductor_tests::grow_", mutates_args=("x",))
+def grow_(x: torch.Tensor, amount: torch.Tensor) -> torch.Tensor:
+    return x.add_(amount % 5) * 2
+
+
+grow_.register_fake(lambda x, amount: x * 2)
+
+
+@pytest.mark.parametrize("seed", seeds(quick=6, every=150))
+def test_programs_that_update_their_inputs_many_times(seed):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    args = whole(4, 4), whole(2, 4, 4)[1], whole(4, 4)
+    source = grow(rng, [args], 8, with_partial_writes)
+    if seed % 2:  # a version that is returned cannot be updated in place
+        source = source.rpartition("return")[0] + "return v7.sum() + v3.sum()"
+    program = defined(source)
+    compiled = torch.compile(program, backend=minductor, options={"target": "interpreter"})
+    with minductor.record() as trace:
+        actual = observe(compiled, copy.deepcopy(args))
+    assert_same(actual, observe(program, copy.deepcopy(args)), source)
+    assert kernels(trace), source
+
+
 # 16-bit floats: long sums of whole numbers, which are exact until they are rounded at the end.
 
 ACCUMULATIONS = [

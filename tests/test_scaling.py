@@ -20,7 +20,17 @@ from minductor.lowering.graph import lower
 from minductor.scheduler.schedule import schedule
 
 SCALING = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "scaling.py"))
-SMALL = {"chain": 100, "diamonds": 100, "views": 60, "updates": 40, "cat": 40, "transformer": 1}
+SMALL = {
+    "chain": 100,
+    "diamonds": 100,
+    "views": 60,
+    "updates": 40,
+    "cat": 40,
+    "transformer": 1,
+    "outputs": 20,
+    "mutations": 40,
+    "adamw": 4,
+}
 
 
 def calls(name, size):

@@ -138,7 +138,7 @@ PRIVATE_NAMES = """
     torch._dynamo.symbolic_convert:InstructionTranslator.current_tx
     torch._guards:TracingContext.get
     torch._higher_order_ops.auto_functionalize:AsStridedViewInfo
-    torch._higher_order_ops.auto_functionalize:SliceViewInfo
+    torch._higher_order_ops.auto_functionalize:try_use_slice
     torch._higher_order_ops.auto_functionalize:get_mutable_args
     torch._higher_order_ops.auto_functionalize:read_view_information_from_args
     torch.autograd.forward_ad:_current_level

@@ -148,7 +148,7 @@ class WrapperWriter:
         return [*lines, f"return {self.argument(tuple(program.outputs))}"]
 
     def size_checks(self, after: ExternKernel | None) -> list[str]:
-        checks = dict.fromkeys(self.program.checks.get(after, ()))
+        checks = self.program.checks.get(after, ())
         return [f"require({check.condition}, {check.message!r})" for check in checks]
 
     def allocate(self, buffer: Buffer, dead: Buffer | None) -> list[str]:

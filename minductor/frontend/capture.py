@@ -14,20 +14,13 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch._aot_autograd.descriptors import (
-    InputMutationAOTOutput,
-    PlainAOTInput,
-    PlainAOTOutput,
-    SyntheticBaseAOTInput,
-    ViewBaseAOTInput,
-)
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput, PlainAOTOutput
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..options import Options
 from ..records import GraphKind
-from .aliasing import written_by
-from .corrections import corrected_operators
+from .corrections import corrected_tracing
 from .decompositions import decomposition_table
 from .graphs import FxGraph
 from .input_checks import InputUses, checking_gradients, with_input_checks
@@ -51,7 +44,7 @@ def capture(
         if kind == "backward":
             compiled = checking_gradients(compiled)
         else:
-            _note_uses(aten_module.graph, uses)
+            uses.note(aten_module.graph)
             if uses.merged:
                 _forget_view_recipes()
         # It takes one list and empties it, so that an input can be freed after its last use.
@@ -72,32 +65,9 @@ def capture(
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )
-    with corrected_operators():
+    with corrected_tracing():
         wrapped = backend(module, inputs)
     return with_input_checks(shortcuts[0] if shortcuts else wrapped, module, inputs, uses)
-
-
-def _note_uses(graph: fx.Graph, uses: InputUses) -> None:
-    """Find what an ATen graph does with each of Dynamo's inputs.
-
-    AOTAutograd may merge or unwrap them, and leaves a *descriptor* on each node to say how.
-    """
-    written = [memory.meta.get("desc") for node in graph.nodes for memory in written_by(node)]
-    for result in graph.output_node().meta.get("desc") or ():
-        if isinstance(result, InputMutationAOTOutput):  # AOTAutograd makes this write afterwards
-            written.append(result.mutated_input)
-    for described in written:
-        if isinstance(described, SyntheticBaseAOTInput | ViewBaseAOTInput):
-            described, uses.merged = described.base_of, True
-        if isinstance(described, PlainAOTInput):
-            uses.written.add(described.idx)
-
-    facts = torch._guards.TracingContext.get().fw_metadata
-    if facts and any(i.mutation_inductor_storage_resize for i in facts.input_info):
-        return  # an input may arrive with no memory, for the graph to allocate
-    for node in graph.find_nodes(op="placeholder"):
-        if node.users and isinstance(described := node.meta.get("desc"), PlainAOTInput):
-            uses.read.add(described.idx)
 
 
 def _forget_view_recipes() -> None:
@@ -151,7 +121,7 @@ def trace_undecomposed(module: fx.GraphModule, inputs: Sequence[Any]) -> FxGraph
         graphs.append(_named(aten_module, names))
         raise _Traced
 
-    with contextlib.suppress(_Traced), same_context(), corrected_operators():
+    with contextlib.suppress(_Traced), same_context(), corrected_tracing():
         backend = aot_autograd(
             fw_compiler=keep, partition_fn=keep, keep_inference_input_mutations=True
         )

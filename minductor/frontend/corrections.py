@@ -1,7 +1,11 @@
-"""Replaces a decomposition that PyTorch applies by itself, and that gives wrong numbers.
+"""Corrects, for the length of one trace, two faults of PyTorch's that give wrong numbers.
 
-PyTorch takes a few operators apart before autograd sees them, so no table of ours is asked. Its
-`multilabel_margin_loss` counts the padding after a -1 as class 0. Inductor has that fault too.
+Both come before any table or pass of ours is asked, so every other backend has them too.
+
+- `multilabel_margin_loss` is taken apart ahead of autograd, by code that counts the padding after a
+  -1 as class 0.
+- If a custom operator writes to `x[2:]`, the slice is counted from the start of `x`'s storage, but
+  taken from `x`. That is wrong whenever `x` is itself a later part of some larger tensor.
 """
 
 import contextlib
@@ -10,6 +14,8 @@ from unittest import mock
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey
+from torch._higher_order_ops import auto_functionalize
 
 from .decompositions import assert_within
 
@@ -38,13 +44,15 @@ def multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[T
 
 
 @contextlib.contextmanager
-def corrected_operators() -> Iterator[None]:
-    """Tracing inside this block uses our version."""
-    operator = torch.ops.aten.multilabel_margin_loss_forward.default
-    kernels = {torch._C.DispatchKey.Autograd: multilabel_margin_loss}
-    operator._dispatch_cache.clear()
+def corrected_tracing() -> Iterator[None]:
+    loss = torch.ops.aten.multilabel_margin_loss_forward.default
+    loss._dispatch_cache.clear()
     try:
-        with mock.patch.dict(operator.py_kernels, kernels):
+        with (
+            mock.patch.dict(loss.py_kernels, {DispatchKey.Autograd: multilabel_margin_loss}),
+            # With no slice on offer, it describes every view by its strides.
+            mock.patch.object(auto_functionalize, "try_use_slice", lambda base, view: None),
+        ):
             yield
     finally:
-        operator._dispatch_cache.clear()
+        loss._dispatch_cache.clear()

@@ -93,14 +93,20 @@ def example_value(node: fx.Node) -> Any:
 def fake_result(node: fx.Node, function: Any = None) -> Any:
     """The result of the node's target, or else of `function`, on its operands' fake values."""
     args, kwargs = fx.map_arg((node.args, node.kwargs), lambda n: n.meta.get("val"))
-    with detect_fake_mode(tree_leaves((args, kwargs))):  # type: ignore[union-attr]
+    with detect_fake_mode(tree_leaves((args, kwargs, node.meta.get("val")))):  # type: ignore[union-attr]
         return (function or node.target)(*args, **kwargs)  # type: ignore[operator]
 
 
+def describe_like(node: fx.Node, like: fx.Node) -> None:
+    """Give a new node its fake result, and the same line of the user's program as `like`."""
+    node.meta = dict(like.meta)
+    node.meta["val"] = fake_result(node)
+
+
 def add_call(like: fx.Node, target: Any, /, *args: Any, **kwargs: Any) -> fx.Node:
-    """A new node at the graph's insertion point, from the same line of the program as `like`."""
+    """A new node at the graph's insertion point, which does part of the work of `like`."""
     node = like.graph.call_function(target, args, kwargs)
-    node.meta = {**like.meta, "val": fake_result(node)}
+    describe_like(node, like)
     return node
 
 

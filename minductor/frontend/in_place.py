@@ -45,15 +45,18 @@ SCATTERS: dict[Any, Any] = {
 def update_in_place(graph: fx.Graph, decisions: list[Decision]) -> None:
     """Choose the updates while the graph is still functional, and then rewrite them in order."""
     copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
-    for node, overwritten in Chooser(copies).choose(graph).items():
+    chosen = Chooser(copies).choose(graph)
+    # Add every write before any version is renamed, since `_write` has to tell them apart.
+    for node in chosen:
+        if not mutating_ops.is_wrapped_call(node):
+            with graph.inserting_before(node):
+                _write(node.all_input_nodes[0], node)
+    for node, overwritten in chosen.items():
         decisions.append(Decision("rewrite", (node.name,), "it can update its input in place"))
         if mutating_ops.is_wrapped_call(node):
             mutating_ops.call_directly(node, overwritten)
         else:
-            target = node.all_input_nodes[0]
-            with graph.inserting_before(node):
-                _write(target, node)
-            move_users(node, target)
+            move_users(node, node.all_input_nodes[0])
             graph.erase_node(node)
     for copy in copies:
         if copy.args[0] is copy.args[1]:  # every update was made in place

@@ -12,10 +12,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._functorch._aot_autograd.descriptors import (
+    InputMutationAOTOutput,
+    PlainAOTInput,
+    SyntheticBaseAOTInput,
+    ViewBaseAOTInput,
+)
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves
+
+from .aliasing import written_by
 
 
 @dataclass
@@ -27,6 +35,30 @@ class InputUses:
     # If inputs overlap while they are traced, AOTAutograd passes their common base in their place.
     # The graph then makes them again as views of it, at the offsets that they had that time.
     merged: bool = False
+
+    def note(self, graph: fx.Graph) -> None:
+        """Fill these in from the inference or forward graph.
+
+        AOTAutograd may merge or unwrap them, and leaves a *descriptor* on each node to say how.
+        """
+        written = [memory.meta.get("desc") for node in graph.nodes for memory in written_by(node)]
+        for result in graph.output_node().meta.get("desc") or ():
+            if isinstance(
+                result, InputMutationAOTOutput
+            ):  # AOTAutograd makes this write afterwards
+                written.append(result.mutated_input)
+        for described in written:
+            if isinstance(described, SyntheticBaseAOTInput | ViewBaseAOTInput):
+                described, self.merged = described.base_of, True
+            if isinstance(described, PlainAOTInput):
+                self.written.add(described.idx)
+
+        facts = torch._guards.TracingContext.get().fw_metadata
+        if facts and any(i.mutation_inductor_storage_resize for i in facts.input_info):
+            return  # an input may arrive with no memory, for the graph to allocate
+        for node in graph.find_nodes(op="placeholder"):
+            if node.users and isinstance(described := node.meta.get("desc"), PlainAOTInput):
+                self.read.add(described.idx)
 
 
 def with_input_checks(

@@ -3,7 +3,7 @@
 To keep the graph functional, `append_(cache[1:], row)` becomes
 
     results = auto_functionalized_v2(append_, row=row, _all_bases=[cache],
-                                     _cache_base_index=0, _cache_slice_dim=0, ...)
+                                     _cache_base_index=0, _cache_size=..., _cache_stride=..., ...)
     new_cache = results[1]
 
 The wrapper copies each *base*, makes the arguments as views of the copies, calls the operator, and
@@ -105,24 +105,17 @@ def _view(node: fx.Node, bases: list[fx.Node], view: Any) -> fx.Node | None:
     if view is None:
         return None
     x = bases[view.base_index]
-    traced = node.meta["val"][_result_count(node) + view.base_index]
+    if not isinstance(view, auto_functionalize.AsStridedViewInfo):
+        return x
 
     def compute(function: Any, *args: Any) -> Any:
         is_symbolic = any(isinstance(arg, fx.Node) for arg in args)
         return add_call(node, function, *args) if is_symbolic else function(*args)
 
-    def read(number: Any, getter: Any, *args: Any) -> Any:
-        return number if isinstance(number, int) else add_call(node, getter, x, *args)
-
-    start = read(traced.storage_offset(), aten.sym_storage_offset.default)
-    if isinstance(view, auto_functionalize.SliceViewInfo):
-        stride = read(traced.stride(view.dim), aten.sym_stride.int, view.dim)
-        skipped = compute(operator.floordiv, start, stride)
-        limits = [compute(operator.sub, limit, skipped) for limit in (view.start, view.end)]
-        return add_call(node, aten.slice.Tensor, x, view.dim, *limits)
-    if isinstance(view, auto_functionalize.AsStridedViewInfo):
-        distance = compute(operator.sub, view.storage_offset, start)
-        run = add_call(node, aten.as_strided.default, x, [compute(operator.add, distance, 1)], [1])
-        first = add_call(node, aten.select.int, run, 0, distance)
-        return add_call(node, aten.as_strided.default, first, view.size, view.stride)
-    return x
+    start = node.meta["val"][_result_count(node) + view.base_index].storage_offset()
+    if not isinstance(start, int):
+        start = add_call(node, aten.sym_storage_offset.default, x)
+    distance = compute(operator.sub, view.storage_offset, start)
+    run = add_call(node, aten.as_strided.default, x, [compute(operator.add, distance, 1)], [1])
+    first = add_call(node, aten.select.int, run, 0, distance)
+    return add_call(node, aten.as_strided.default, first, view.size, view.stride)

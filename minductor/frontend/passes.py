@@ -13,7 +13,7 @@ from torch import fx
 from ..options import Options
 from ..records import Decision
 from .aliasing import base, mutates, sees_storage, written_by
-from .graphs import FxGraph, fake_result, has_effect, layout_of
+from .graphs import FxGraph, describe_like, has_effect, layout_of
 from .in_place import update_in_place
 from .mutating_ops import call_on_copies
 from .rules import RULES
@@ -58,7 +58,7 @@ def simplify(graph: fx.Graph, rules: list[Rule], decisions: list[Decision]) -> N
                 continue
             for made in (*new.all_input_nodes, new):
                 if not made.meta:  # the rule has just made it
-                    made.meta = {**node.meta, "val": fake_result(made)}
+                    describe_like(made, node)
             if layout_of(new) == layout_of(node) and base(new) not in mutated:
                 decisions.append(Decision("rewrite", (node.name,), str(rule.__doc__)))
                 node.replace_all_uses_with(new)

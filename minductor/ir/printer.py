@@ -202,15 +202,22 @@ def loops_text(operation: ComputedBuffer) -> list[str]:
     return nest(operation.outer, lines)
 
 
+def _checks_text(program: Program, after: ExternKernel | None) -> list[str]:
+    return [f"assert {check.condition}" for check in program.checks.get(after, ())]
+
+
 def program_text(program: Program) -> str:
     inputs: Mapping[str, Any] = program.inputs
     lines = [f"input {declaration(v) if isinstance(v, Buffer) else n}" for n, v in inputs.items()]
     lines += [f"constant {declaration(buffer)}" for buffer in program.constants]
+    lines += _checks_text(program, after=None)
     declared = {value for value in inputs.values() if isinstance(value, Buffer)}
     for operation in program.operations:
         lines += ["", f"# {operation.name}: {', '.join(operator_names(operation.origins))}"]
         lines += [declaration(buffer) for buffer in operation.writes if buffer not in declared]
         declared.update(operation.writes)
-        is_extern = isinstance(operation, ExternKernel)
-        lines += [extern_text(operation)] if is_extern else loops_text(operation)  # type: ignore[arg-type]
+        if isinstance(operation, ExternKernel):
+            lines += [extern_text(operation), *_checks_text(program, after=operation)]
+        else:
+            lines += loops_text(operation)
     return "\n".join([*lines, "", f"return {', '.join(map(argument_text, program.outputs))}"])

@@ -128,14 +128,14 @@ class Program:
     decisions: list[Decision] = field(default_factory=list)
     numbers: dict[str, Iterator[int]] = field(default_factory=dict)
     # A size is known from the start, or else after a barrier. Its checks are made just then.
-    checks: dict[ExternKernel | None, list[SizeCheck]] = field(default_factory=dict)
+    checks: dict[ExternKernel | None, dict[SizeCheck, None]] = field(default_factory=dict)
     last_barrier: ExternKernel | None = None
 
     def new_name(self, prefix: str) -> str:
         return f"{prefix}{next(self.numbers.setdefault(prefix, itertools.count()))}"
 
     def add_checks(self, checks: list[SizeCheck]) -> None:
-        self.checks.setdefault(self.last_barrier, []).extend(checks)
+        self.checks.setdefault(self.last_barrier, {}).update(dict.fromkeys(checks))
 
     def __repr__(self) -> str:
         from .printer import program_text  # which builds on this module

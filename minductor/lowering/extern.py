@@ -45,9 +45,10 @@ def in_memory(arguments: Any, reason: str) -> Any:
     return arguments
 
 
-def outputs_in_memory(nodes: Sequence[Any], values: Sequence[Any], inputs: Any) -> list[Any]:
+def outputs_in_memory(nodes: Any, values: Sequence[Any]) -> list[Any]:
     """A graph's results as real tensors. Those that share memory become views of one tensor."""
     outputs = in_memory(list(values), "it is an output")
+    inputs = current_site().program.inputs
     holders = collections.Counter(buffer.storage for buffer in buffers_in((outputs, inputs)))
     returned_as: dict[Buffer, Any] = {}  # the node for which a buffer itself is returned
     for position, (node, output) in enumerate(zip(nodes, outputs, strict=True)):

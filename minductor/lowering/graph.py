@@ -18,30 +18,21 @@ from ..frontend.aliasing import mutates, sees_storage
 from ..frontend.decompositions import overloads
 from ..frontend.graphs import FxGraph, origin
 from ..frontend.opaque import OpaqueCallable
-from ..frontend.rejected import why_eager_may_reject
-from ..ir.layout import Buffer, Layout
+from ..ir.layout import Layout
 from ..ir.printer import identifier
 from ..ir.program import Program, Site, lowering_at
 from ..ir.symbols import hint
 from ..ir.tensors import Pointwise, TensorBox
 from ..options import Options
 from ..records import Origin, unique_origins
-from . import extern
+from . import declining, extern
 from .assumptions import Assumptions
-from .fakes import Fakes, Supports, overlaps
-from .registry import LOWERINGS, Decline, aten, pointwise_result
+from .fakes import Fakes, Supports
+from .registry import LOWERINGS, Decline, pointwise_result
 from .sizes import SYMBOLIC, readings
 
 # Inlining is recursion, so a long chain of operators has to be cut somewhere.
 MAX_INLINING_DEPTH = 32
-
-# In eager, these copy the whole storage of their first operand, and keep its place in that.
-COPY_STORAGE = (
-    aten.slice_scatter.default,
-    aten.select_scatter.default,
-    aten.diagonal_scatter.default,
-    aten.copy.default,
-)
 
 
 def lower(stage: FxGraph, options: Options, supports: Supports) -> Program:
@@ -82,9 +73,7 @@ class GraphLowering:
                 elif node.op == "get_attr":
                     self.values[node] = self.constant(self.stage.attribute(node))
                 elif node.op == "output":
-                    returned: Any = node.args[0]
-                    inputs = self.program.inputs
-                    self.program.outputs = extern.outputs_in_memory(returned, args[0], inputs)
+                    self.program.outputs = extern.outputs_in_memory(node.args[0], args[0])
                 else:
                     self.values[node] = self.call(node, args, kwargs)
                     self.since_mutation.append(node)
@@ -132,48 +121,16 @@ class GraphLowering:
     def lowering_for(self, node: fx.Node) -> Callable[..., Any]:
         if node.target not in self.lowerings:
             raise Decline(extern.reason_for(node.target))
-        if isinstance(self.lowerings[node.target], OpaqueCallable):
+        lowering = self.lowerings[node.target]
+        if isinstance(lowering, OpaqueCallable):
             raise Decline("make_fallback asked for it")
-        if "unbacked_bindings" in node.meta:  # even if tracing went on to assume what that size is
-            raise Decline("its size depends on the data")
         operands = [self.values[operand] for operand in node.all_input_nodes]
-        fakes = tree_leaves([n.meta.get("val") for n in (node, *node.all_input_nodes)])
-        if reason := next(filter(None, map(self.fakes.obstacle, fakes)), None):
-            raise Decline(reason)
-        if any(isinstance(operand, Buffer) for operand in operands):
-            raise Decline("kernels cannot read one of its operands")
-        if any(isinstance(leaf, complex) for leaf in tree_leaves((node.args, node.kwargs))):
-            raise Decline("no kernels for complex numbers")
-        tensors = [fake for fake in fakes if isinstance(fake, Tensor)]
-        if any(t.device != tensors[0].device and not (t.is_cpu and t.ndim == 0) for t in tensors):
-            raise Decline("it moves data between devices")
-        if self.lowerings[node.target] is LOWERINGS.get(node.target) and tensors:
-            given = fx.map_arg((node.args, node.kwargs), lambda n: n.meta.get("val"))
-            if reason := why_eager_may_reject(node.target, *given, tensors[0].dtype):
-                raise Decline(reason)
-        if not getattr(node.target, "is_view", False):
-            self.check_layout(node)
-        return self.lowerings[node.target]
-
-    def check_layout(self, node: fx.Node) -> None:
-        """Decline a result that eager would not put in a plain buffer of its own."""
-        for fake in tree_leaves(node.meta["val"]):
-            if overlaps(self.fakes.layout(fake)):
-                raise Decline("its result's elements overlap in memory")
-        if self.sees_storage and self.may_lie_in_larger_storage(node):
-            raise Decline("as_strided may read between its result's elements")
-
-    def may_lie_in_larger_storage(self, node: fx.Node) -> bool:
-        """Whether eager's result could have gaps between its elements, or others around them."""
-        if node.target not in (*COPY_STORAGE, aten.empty_strided.default):
-            return False
-        fake = node.meta["val"]
-        layout = self.fakes.layout(fake)
-        if layout.extent != layout.numel or str(fake.storage_offset()) != "0":
-            return True
-        # No guard covers an input's place in its storage, so that may differ from call to call.
-        copied = self.values[node.all_input_nodes[0]] if node.target in COPY_STORAGE else None
-        return copied is not None and isinstance(copied.root.data, Buffer)
+        declining.check_kernels_can_run(node, operands, self.fakes)
+        if lowering is LOWERINGS.get(node.target):  # a user's own decides what it accepts
+            declining.check_eager_accepts(node)
+        if self.sees_storage:
+            declining.check_fills_its_storage(node, operands, self.fakes)
+        return lowering
 
     def inline(self, node: fx.Node, lowering: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         fake = node.meta["val"]

@@ -37,7 +37,7 @@ class Style(enum.Enum):
     TILED = "another outer loop, along which some operand is contiguous"
     PERSISTENT = "a row that fits in one block, and so stays in registers between passes"
     LOOPED = "a longer row, taken a block at a time in every pass"
-    SERIAL = "the writes of a scatter that may not race, taken one at a time"
+    SERIAL = "steps that may not race, such as a scatter's writes, taken one at a time"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,69 @@
+"""Finds the reasons, common to all lowerings, to leave a node to ATen although it has a lowering.
+
+Inductor's counterpart is `fallback_node_due_to_unsupported_type`, in `lowering.py`.
+"""
+
+from typing import Any
+
+from torch import Tensor, fx
+from torch.utils._pytree import tree_leaves
+
+from ..frontend.rejected import why_eager_may_reject
+from ..ir.layout import Buffer
+from .fakes import Fakes, overlaps
+from .registry import Decline, aten
+
+# In eager, these copy the whole storage of their first operand, and keep its place in that.
+COPY_STORAGE = (
+    aten.slice_scatter.default,
+    aten.select_scatter.default,
+    aten.diagonal_scatter.default,
+    aten.copy.default,
+)
+
+
+def check_kernels_can_run(node: fx.Node, operands: list[Any], fakes: Fakes) -> None:
+    """Raise `Decline` unless kernels can read all of a node's operands and write its results."""
+    if "unbacked_bindings" in node.meta:  # even if tracing went on to assume what that size is
+        raise Decline("its size depends on the data")
+    values = tree_leaves([n.meta.get("val") for n in (node, *node.all_input_nodes)])
+    for value in values:
+        if reason := fakes.obstacle(value):
+            raise Decline(reason)
+    if any(isinstance(operand, Buffer) for operand in operands):
+        raise Decline("kernels cannot read one of its operands")
+    if any(isinstance(leaf, complex) for leaf in tree_leaves((node.args, node.kwargs))):
+        raise Decline("no kernels for complex numbers")
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    if any(t.device != tensors[0].device and not (t.is_cpu and t.ndim == 0) for t in tensors):
+        raise Decline("it moves data between devices")
+    if not getattr(node.target, "is_view", False):
+        for result in tree_leaves(node.meta["val"]):
+            if overlaps(fakes.layout(result)):
+                raise Decline("its result's elements overlap in memory")
+
+
+def check_eager_accepts(node: fx.Node) -> None:
+    """Raise `Decline` if eager may reject a node's arguments, so that ATen raises its error."""
+    args, kwargs = fx.map_arg((node.args, node.kwargs), lambda n: n.meta.get("val"))
+    dtypes = [
+        result.dtype for result in tree_leaves(node.meta["val"]) if isinstance(result, Tensor)
+    ]
+    if dtypes and (reason := why_eager_may_reject(node.target, args, kwargs, dtypes[0])):
+        raise Decline(reason)
+
+
+def check_fills_its_storage(node: fx.Node, operands: list[Any], fakes: Fakes) -> None:
+    """Raise `Decline` if eager's result could have other elements between or around its own.
+
+    A kernel would not write those, and `as_strided` can read them.
+    """
+    if node.target not in (*COPY_STORAGE, aten.empty_strided.default):
+        return
+    result = node.meta["val"]
+    layout = fakes.layout(result)
+    has_gaps = layout.extent != layout.numel or str(result.storage_offset()) != "0"
+    # No guard covers an input's place in its storage, so that may differ from call to call.
+    copies_given_storage = node.target in COPY_STORAGE and isinstance(operands[0].root.data, Buffer)
+    if has_gaps or copies_given_storage:
+        raise Decline("as_strided may read between its result's elements")
