@@ -7,6 +7,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from operator_outcomes import expect_outcome, pytest_addoption, pytest_terminal_summary  # noqa: F401
 from support import exercising
 
 settings.register_profile(

@@ -1,13 +1,15 @@
 """PyTorch's own operator database (OpInfo), with eager as the oracle.
 
 `make test` takes a sample: a different slice of the operators for each configuration.
-`make test-all` takes every operator in every configuration.
+`make test-all` takes every operator in every configuration. Each must be right, and must also come
+to the outcome that `operator_outcomes.txt` pins for it.
 """
 
 import copy
 import re
 from dataclasses import dataclass, field
 
+import operator_outcomes
 import pytest
 import torch
 from support import LOW_THRESHOLDS, exercising, fallbacks, kernels, tensors
@@ -118,12 +120,10 @@ def cases():
                 op.supports_autograd or not how.backward
             ):
                 marks = [pytest.mark.slow] if (position + 3 * offset) % SAMPLED_EVERY else []
-                yield pytest.param(op, how, id=f"{label}-{name}", marks=marks)
+                yield pytest.param(name, label, id=f"{label}-{name}", marks=marks)
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("op", "how"), list(cases()))
-def test_operator(op, how):
+def outcome_of(op, how):
     traces = []
     for sample in samples(op, how):
         try:
@@ -133,9 +133,26 @@ def test_operator(op, how):
             try:
                 compare(op, sample, how, backend="aot_eager")
             except Exception:
-                pytest.xfail("PyTorch's front end gets this wrong with no compiler behind it")
+                return operator_outcomes.EXCUSED
             raise
-    if not any(traces):
+    traces = [trace for trace in traces if trace is not None]
+    if not traces:
+        return operator_outcomes.REFUSED
+    if not any(trace.graphs for trace in traces):
+        return operator_outcomes.NOT_CAPTURED
+    if any(map(fallbacks, traces)):
+        return operator_outcomes.WITH_ATEN
+    return operator_outcomes.GENERATED
+
+
+@pytest.mark.filterwarnings("ignore", "error:minductor is running a graph in eager")
+@pytest.mark.parametrize(("name", "label"), list(cases()))
+def test_operator(name, label, expect_outcome):
+    outcome = outcome_of(OPERATORS[name], CONFIGURATIONS[label])
+    expect_outcome(name, label, outcome)
+    if outcome == operator_outcomes.EXCUSED:
+        pytest.xfail("PyTorch's front end gets this wrong with no compiler behind it")
+    if outcome == operator_outcomes.REFUSED:
         pytest.skip("eager refuses the samples")
 
 
