@@ -50,7 +50,7 @@ def capture(
         # It takes one list and empties it, so that an input can be freed after its last use.
         compiled._boxed_call = True  # type: ignore[attr-defined]
         if kind == "inference" and _needs_no_wrapper(aten_module, inputs):
-            shortcuts.append(lambda *args: compiled(list(args)))
+            shortcuts.append(compiled)
         if kind == "forward" and (facts := torch._guards.TracingContext.get().fw_metadata):
             # We overwrite no saved tensor, and permission to would forbid `retain_graph=True`.
             facts.bw_donated_idxs = []
@@ -67,7 +67,8 @@ def capture(
     )
     with corrected_tracing():
         wrapped = backend(module, inputs)
-    return with_input_checks(shortcuts[0] if shortcuts else wrapped, module, inputs, uses)
+    run = shortcuts[0] if shortcuts else lambda args: wrapped(*args)
+    return with_input_checks(run, module, inputs, uses)
 
 
 def _forget_view_recipes() -> None:

@@ -17,7 +17,7 @@ from torch._decomp import decomposition_table as every_decomposition
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils._pytree import tree_leaves
 
-from ..ir.dtypes import FLOATS, SUPPORTED
+from ..ir.dtypes import BOOL, FLOATS, INTEGERS, SUPPORTED
 from ..options import Options
 from .rejected import why_eager_may_reject
 from .strides import with_eager_strides
@@ -36,6 +36,9 @@ ALSO_DECOMPOSED = """
 
 # For narrower types, eager rounds these operators' weights and coordinates in ways of its own.
 DECOMPOSED_IF_WIDE = "upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d grid_sampler_2d"
+
+# Eager rounds each step of these to 16 bits, where their decompositions would work in float32.
+WHOLE_FOR_HALVES = "soft_margin_loss _unsafe_masked_index_put_accumulate"
 
 # Core ATen takes these apart, but we do better with them whole.
 KEPT_WHOLE = """
@@ -106,7 +109,12 @@ def _operator_set(name: str) -> Table:
     core = {op: f for op, f in core_aten_decompositions().items() if op not in whole}
     table = core | get_decompositions(_operators(ALSO_DECOMPOSED)) | OURS
     if_wide = get_decompositions(_operators(DECOMPOSED_IF_WIDE))
-    return _only_for(SUPPORTED, with_eager_strides(table)) | _only_for(FLOATS, if_wide)
+    unless_half = get_decompositions(_operators(WHOLE_FOR_HALVES))
+    return (
+        _only_for(SUPPORTED, with_eager_strides(table))
+        | _only_for(FLOATS, if_wide)
+        | _only_for((*BOOL, *INTEGERS, *FLOATS), unless_half)
+    )
 
 
 def _operators(names: str) -> list[Any]:

@@ -25,6 +25,8 @@ from torch.utils._pytree import tree_leaves
 
 from .aliasing import written_by
 
+_count_dispatch_modes = torch._C._len_torch_dispatch_stack
+
 
 @dataclass
 class InputUses:
@@ -62,18 +64,21 @@ class InputUses:
 
 
 def with_input_checks(
-    compiled: Callable[..., Any], module: fx.GraphModule, examples: Sequence[Any], uses: InputUses
+    compiled: Callable[[list[Any]], Any],
+    module: fx.GraphModule,
+    examples: Sequence[Any],
+    uses: InputUses,
 ) -> Callable[..., Any]:
-    """A function that calls `compiled` whenever that is safe, and otherwise `module`."""
+    """A function that gives its arguments to `compiled` if that is safe, and else to `module`."""
     if any(isinstance(x, list | tuple | dict) for x in examples):
-        return compiled  # AOTAutograd flattens these, so the positions in `uses` are not theirs
+        uses = InputUses()  # AOTAutograd flattens these, so the positions in `uses` are not theirs
     obstacle = InputChecks(examples, uses).obstacle
 
     def call(*args: Any) -> Any:
         if reason := obstacle(args):
             warnings.warn(f"minductor is running a graph in eager, because {reason}", stacklevel=1)
             return module.forward(*args)
-        return compiled(*args)
+        return compiled(list(args))
 
     return call
 
@@ -108,9 +113,10 @@ class InputChecks:
 
     def obstacle(self, args: Sequence[Any]) -> str | None:
         """Why kernels must not be given these inputs, if there is a reason."""
-        if _has_tangent(args):
+        # The first half of each test is nearly always false, and saves the time of a call.
+        if forward_ad._current_level >= 0 and _has_tangent(args):
             return "an input has a forward-mode tangent"
-        if _in_fake_mode():
+        if _count_dispatch_modes() and _in_fake_mode():
             return "it was called under FakeTensorMode"
         if self.saw_no_memory and any(map(_has_no_memory, args)):
             return "an input has no memory: it is a ZeroTensor or a fake tensor"
@@ -153,8 +159,6 @@ def _has_tangent(args: Sequence[Any]) -> bool:
 
 
 def _in_fake_mode() -> bool:
-    if not torch._C._len_torch_dispatch_stack():
-        return False
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
