@@ -13,14 +13,14 @@ OUT_OF_MEMORY = 4
 FAULT_NAMES = {BAD_INDEX: "BAD_INDEX", ZERO_DIVISION: "ZERO_DIVISION"}
 
 
-class OutOfRangeError(IndexError, RuntimeError):
+class RuntimeIndexError(IndexError, RuntimeError):
     """A bad index. Eager raises the first class for some operators, and the second for others."""
 
 
 def raise_fault(faults: int, kernel: str) -> NoReturn:
     """Raise the exception for the faults that the kernel of this name has reported."""
     if faults & BAD_INDEX:
-        raise OutOfRangeError(f"index out of range in kernel {kernel}")
+        raise RuntimeIndexError(f"index out of range in kernel {kernel}")
     if faults & ZERO_DIVISION:
         raise RuntimeError(f"ZeroDivisionError: integer division by zero in kernel {kernel}")
     raise MemoryError(f"no memory for the scratch space of kernel {kernel}")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch._C._dynamo import guards
 
-from .faults import OutOfRangeError
+from .faults import RuntimeIndexError
 
 Shape = Sequence[int]
 
@@ -69,7 +69,7 @@ def expect(actual: int, traced: int) -> None:
 def require(holds: bool, message: str) -> None:
     """Check something about this call's sizes that kernels rely on, and that no guard covers."""
     if not holds:
-        raise OutOfRangeError(message)
+        raise RuntimeIndexError(message)
 
 
 def example(size: Shape, stride: Shape, dtype: torch.dtype, device: str) -> torch.Tensor:
