@@ -9,6 +9,7 @@ tracing, our own stages, and Numba with LLVM.
 """
 
 import argparse
+import gc
 import os
 import tempfile
 import time
@@ -212,6 +213,9 @@ def first_result(make, size):
     program, args = make(size)
     whole, backend, kernels = [], [], []
     torch._dynamo.reset()
+    # One full collection takes half a second, and would be charged to whichever stage it fell in.
+    gc.collect()
+    gc.disable()
     with (
         tempfile.TemporaryDirectory() as empty_cache,
         mock.patch.dict(os.environ, MINDUCTOR_CACHE_DIR=empty_cache),
@@ -220,6 +224,7 @@ def first_result(make, size):
         mock.patch.object(Module, "load", timed(Module.load, kernels)),
     ):
         timed(torch.compile(program, backend=minductor, dynamic=False), whole)(*args)
+    gc.enable()
     return sum(whole) - sum(backend), sum(backend) - sum(kernels), sum(kernels)
 
 
