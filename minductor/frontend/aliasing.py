@@ -24,7 +24,9 @@ UNDECLARED_VIEWS = (
 
 def is_view(node: fx.Node) -> bool:
     """Whether its result may be in the memory of its first operand."""
-    if node.target is operator.getitem:  # this wrapper returns tensors that are all separate
+    if node.target is operator.getitem:
+        # One of several results counts as a view of them all, as a piece of a `split` is. The
+        # exception is the wrapper in `mutating_ops.py`, whose results are separate tensors.
         return node.all_input_nodes[0].target is not auto_functionalized_v2
     if getattr(node.target, "is_view", False):
         return True

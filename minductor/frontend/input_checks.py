@@ -45,9 +45,8 @@ class InputUses:
         """
         written = [memory.meta.get("desc") for node in graph.nodes for memory in written_by(node)]
         for result in graph.output_node().meta.get("desc") or ():
-            if isinstance(
-                result, InputMutationAOTOutput
-            ):  # AOTAutograd makes this write afterwards
+            # A write that is not in the graph is returned, for AOTAutograd to make afterwards.
+            if isinstance(result, InputMutationAOTOutput):
                 written.append(result.mutated_input)
         for described in written:
             if isinstance(described, SyntheticBaseAOTInput | ViewBaseAOTInput):
