@@ -25,7 +25,7 @@ from minductor.ir.tensors import Pointwise, TensorBox
 from minductor.ir.values import LoopBody
 from minductor.progress import in_notebook
 
-NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 HEADING = "## In real Inductor"
 
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

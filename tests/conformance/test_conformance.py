@@ -373,5 +373,5 @@ def test_only_isolation_needs_cloudpickle():
 
 
 def test_the_manual_defines_every_op_and_group():
-    page = (Path(__file__).parents[1] / "book/targets.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "book/targets.md").read_text("utf-8")
     assert [name for name in (*ops.SCALAR_OPS, *GROUPS) if f"`{name}`" not in page] == []

@@ -10,7 +10,7 @@ import pytest
 
 import minductor
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PYTHON = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FRAGMENTS = ("contributing", "writing-exercises")  # which quote pieces of the project's own files
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("book/*.md"))]

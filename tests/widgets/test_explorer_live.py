@@ -8,7 +8,8 @@ import sys
 import time
 
 import pytest
-from test_explorer_page import browser, cells, expect, line, lit  # noqa: F401
+
+from widgets.test_explorer_page import browser, cells, expect, line, lit  # noqa: F401
 
 pytest.importorskip("jupyterlab")
 nbformat = pytest.importorskip("nbformat")

@@ -13,7 +13,7 @@ from torch import nn
 
 import minductor
 
-BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 WORKLOADS = runpy.run_path(str(BENCHMARKS / "workloads.py"))
 WORKLOADS |= runpy.run_path(str(BENCHMARKS / "more_workloads.py"))
 

@@ -12,8 +12,8 @@ import psutil
 import pytest
 import torch
 from nbformat.v4 import new_markdown_cell, new_notebook
-from test_exercises import run_cell
 
+from course.test_exercises import run_cell
 from minductor.course import checking, checks, exercises, supervisor
 from minductor.course.authorship import attempt, forbid, forbid_operators, watched
 from minductor.course.checking import WrongAnswer, compare, exercise, samples

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
+from lowering.test_operators import GENERATED, OPERATORS, Configuration, compare, samples
+from pipeline.test_models import GPT, train
+from pipeline.test_semantics import CASES, run_case
 from support import check, fallbacks, kernels
-from test_models import GPT, train
-from test_operators import GENERATED, OPERATORS, Configuration, compare, samples
-from test_semantics import CASES, run_case
 
 import minductor
 

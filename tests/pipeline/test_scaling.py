@@ -19,7 +19,7 @@ from minductor.codegen.cpu import NumbaTarget
 from minductor.lowering.graph import lower
 from minductor.scheduler.schedule import schedule
 
-SCALING = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "scaling.py"))
+SCALING = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "scaling.py"))
 SMALL = {
     "chain": 100,
     "diamonds": 100,

@@ -16,7 +16,7 @@ from support import check, fallbacks, kernels, observe, run_python
 import minductor
 from minductor.conformance import check_target
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 SCRIPTS = ["cpp_target", "hand_off", "python_device"]
 PUBLIC = ["minductor", "minductor.extend", "minductor.conformance"]
 

@@ -15,15 +15,15 @@ from pathlib import Path
 import pytest
 import released_programs
 import torch
-from test_examples import EXAMPLES, run_script
-from test_exercises import id_of, verdict_on_solution
-from test_notebooks import has_picture, read, run
-from test_structure import PUBLIC_NAMES
+from course.test_exercises import id_of, verdict_on_solution
+from course.test_notebooks import has_picture, read, run
 
 import minductor
 from minductor.course.listing import Listing
+from project.test_examples import EXAMPLES, run_script
+from project.test_structure import PUBLIC_NAMES
 
-RELEASE = Path(__file__).parent / "release_1"
+RELEASE = Path(__file__).parents[1] / "release_1"
 GENERATED = sorted(RELEASE.glob("generated/*.py"))
 with tarfile.open(RELEASE / "course.tar.gz") as archive:
     FILES = [Path(name) for name in archive.getnames()]

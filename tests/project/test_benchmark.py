@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-RUN = [sys.executable, Path(__file__).parents[1] / "benchmarks" / "run.py", "--rounds", "1"]
+RUN = [sys.executable, Path(__file__).parents[2] / "benchmarks" / "run.py", "--rounds", "1"]
 
 
 @pytest.mark.slow

@@ -8,9 +8,9 @@ from pathlib import Path
 import nbformat
 import pytest
 import torch
-from test_notebooks import unresolved
+from course.test_notebooks import unresolved
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 INDUCTOR = Path(torch.__file__).parent / "_inductor"
 NAME = re.compile(r"`([^`]+)`")
 NOT_THE_COMPILER = ("conformance", "course", "debug", "widgets", "__init__", "__main__")
