@@ -14,10 +14,11 @@ from .frontend.capture import capture, trace_undecomposed
 from .frontend.graphs import FxGraph
 from .frontend.passes import run_passes
 from .frontend.user_passes import run_pre_grad_passes
+from .graph_trace import GraphTrace, Stages, recorders
 from .lowering.graph import lower
 from .options import Options, parse_options
 from .progress import doing
-from .records import Decision, GraphKind, GraphTrace, recorders
+from .records import Decision, GraphKind
 from .scheduler.schedule import schedule
 
 log = logging.getLogger("minductor")
@@ -33,10 +34,10 @@ def backend(
     """Compile one graph that Dynamo has captured. `torch.compile` calls this."""
     settings = parse_options(options, mode)
     listeners = recorders.get()  # a backward graph compiles later, but reports to the same ones
-    front: dict[str, FxGraph] = {}
+    front = Stages()
 
     def compile_and_report(kind: GraphKind, graph: FxGraph) -> Callable[..., Any]:
-        trace = GraphTrace(kind, dict(front))
+        trace = GraphTrace(kind, front.copy())
         for graphs in listeners:
             graphs.append(trace)
         with doing(f"compiling the {kind} graph"):

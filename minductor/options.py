@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from .errors import OptionError
+
+if TYPE_CHECKING:  # for annotations alone: every stage takes options, and options name these
+    from .codegen.target import Target
+    from .scheduler.policy import FusionPolicy
 
 OPERATOR = torch._ops.OpOverload | torch._ops.OpOverloadPacket | torch.library.CustomOpDef
 TARGET_NAMES = ("auto", "numba", "triton", "interpreter")
@@ -21,7 +25,7 @@ MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagrap
 class Options:
     """What `options={...}` may hold. book/options.md describes each entry."""
 
-    target: Any = "auto"
+    target: "str | Target | Mapping[str, str | Target]" = "auto"
     operator_set: str = "minductor"
     fallback_random: bool = False
 
@@ -46,7 +50,7 @@ class Options:
     lowerings: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
     pre_grad_passes: Sequence[Callable[..., Any]] = ()
     post_grad_passes: Sequence[Callable[..., Any]] = ()
-    fusion_policy: Any = None
+    fusion_policy: "FusionPolicy | None" = None
 
     def __post_init__(self) -> None:
         for option in fields(self):

@@ -71,9 +71,9 @@ def widen(plan: KernelPlan, sums: Sequence[Buffer]) -> KernelPlan:
         return plan
 
     def narrow_again(value: Value) -> Value:
-        if value.op != "load" or value.detail not in wide:
+        if value.op != "load" or value.buffer not in wide:
             return value
-        local = wide[value.detail]
+        local = wide[value.buffer]
         load = ops.make("load", local.dtype, *value.args, index=value.index, detail=local)
         return ops.to_dtype(load, value.dtype)
 
@@ -120,7 +120,7 @@ def crossing_loads(plan: KernelPlan, block_size: int) -> tuple[LoopVar, list[Val
     *others, fast = plan.outer
     # The caller may make these loads first, so leave out any that an earlier body could change.
     changed = {store.buffer for body in bodies(plan.steps)[:-1] for store in body.stores}
-    loads = [v for body in bodies(plan.steps) for v in body.loads if v.detail not in changed]
+    loads = [v for body in bodies(plan.steps) for v in body.loads if v.buffer not in changed]
     found = ((slow, [v for v in loads if _crosses(v, slow, fast, block_size)]) for slow in others)
     best = max(found, key=lambda pair: len(pair[1]))
     return best if best[1] else None
@@ -133,5 +133,5 @@ def _crosses(load: Value, slow: LoopVar, fast: LoopVar, block_size: int) -> bool
         and not indirect_variables(load.index)
         and stride(load.index, slow) == 1
         and stride(load.index, fast) >= min(16, block_size)
-        and traffic(MemoryDep(load.detail, load.index, False)) > 8 * block_size
+        and traffic(MemoryDep(load.buffer, load.index, False)) > 8 * block_size
     )

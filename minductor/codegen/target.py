@@ -12,6 +12,16 @@ from ..scheduler.plan import KernelPlan
 
 
 @dataclass(frozen=True)
+class PlanRewrite:
+    """One of a target's own rewrites of a kernel plan: whether it was made, and why."""
+
+    name: str  # such as "tiling"
+    applied: bool
+    reason: str
+    plan: KernelPlan = field(repr=False)  # as it stands afterwards
+
+
+@dataclass(frozen=True)
 class KernelCode:
     """One kernel, as pieces of the generated module."""
 
@@ -19,6 +29,7 @@ class KernelCode:
     launch: str  # a statement in the wrapper, where each buffer and size is a variable
     imports: tuple[str, ...] = ()
     objects: dict[str, Any] = field(default_factory=dict)  # globals that source cannot spell
+    rewrites: tuple[PlanRewrite, ...] = ()  # what the target did to the plan first, for the trace
 
     @staticmethod
     def calling(function: Callable[..., Any], plan: KernelPlan, listing: str) -> "KernelCode":

@@ -26,9 +26,10 @@ from ..ir.program import AliasView, ExternKernel, HostScalar, buffers_in
 from ..ir.provenance import noting_lines
 from ..ir.symbols import hint, index_text
 from ..progress import doing
-from ..records import GraphKind, Kernel, Origin
+from ..records import GraphKind, Origin
 from ..scheduler.plan import KernelPlan
 from ..scheduler.schedule import Schedule
+from .kernel import Kernel
 from .target import KernelCode, Target
 
 MAX_LITERAL_ELEMENTS = 1024
@@ -174,7 +175,9 @@ class WrapperWriter:
         self.objects.update(code.objects)
         heading = [f"# {', '.join(operator_names(plan.origins))}", *comment(plan.origins)]
         self.definitions.append("\n".join([*heading, code.source]))
-        self.kernels.append(Kernel(plan.name, self.definitions[-1], plan, line_nodes))
+        self.kernels.append(
+            Kernel(plan.name, self.definitions[-1], plan, line_nodes, code.rewrites)
+        )
         return code.launch
 
     def extern(self, call: ExternKernel) -> list[str]:

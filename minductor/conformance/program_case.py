@@ -14,9 +14,10 @@ from ..compile_fx import compile_graph
 from ..debug.isolation import compiled_afresh
 from ..frontend.capture import capture
 from ..frontend.graphs import FxGraph
+from ..graph_trace import GraphTrace
 from ..ir.dtypes import dtype_name
 from ..options import Options
-from ..records import GraphKind, GraphTrace
+from ..records import GraphKind
 from ..runtime.faults import raise_fault
 from .guarding import Failure, Guarded
 from .running import Unsupported, require_equal, require_support

@@ -229,7 +229,7 @@ def _masked_load() -> Formula:
 
     def shifted(x: Value) -> Value:
         index = x.index - 3
-        return ops.make("load", x.dtype, ops.nonnegative(index), index=index, detail=x.detail)
+        return ops.make("load", x.dtype, ops.nonnegative(index), index=index, detail=x.buffer)
 
     x = tensor(range(1, 8), torch.float32)
     return Formula("a masked load", shifted, [x], torch.cat([x[:3] * 0, x[:-3]]))

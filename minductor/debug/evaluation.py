@@ -14,6 +14,7 @@ import torch
 
 from ..codegen.target import KernelCode, Target
 from ..codegen.wrapper import generate
+from ..graph_trace import GraphTrace
 from ..ir.dtypes import HALVES, identity
 from ..ir.evaluate import Array, Iterations, convert
 from ..ir.layout import Buffer
@@ -21,7 +22,6 @@ from ..ir.program import ComputedBuffer, buffers_in
 from ..ir.symbols import hint
 from ..ir.values import Value
 from ..options import Options
-from ..records import GraphTrace
 from ..scheduler.dependencies import live_operations
 from ..scheduler.memory import plan_memory
 from ..scheduler.nests import iterations

@@ -13,8 +13,9 @@ from ..compile_fx import backend
 from ..errors import CompileError
 from ..frontend.capture import same_context
 from ..frontend.graphs import FxGraph, operator_name
+from ..graph_trace import GraphTrace
 from ..options import Options, parse_options
-from ..records import GraphKind, GraphTrace
+from ..records import GraphKind
 from ..scheduler.nests import LoopNest
 from .inductor_report import Comparison, GraphComparison, Group, Side
 from .isolation import compiled_afresh, run_backward

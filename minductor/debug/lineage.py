@@ -15,7 +15,7 @@ from torch import fx
 from torch.utils._pytree import tree_leaves
 
 from ..frontend.graphs import FRAME
-from ..records import GraphTrace
+from ..graph_trace import GraphTrace
 
 
 class Frame(NamedTuple):

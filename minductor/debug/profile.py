@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import torch
 
 from ..frontend.graphs import operator_name
+from ..graph_trace import GraphTrace
 from ..ir.program import ExternKernel
-from ..records import GraphTrace
 from .rerun import cuda_devices, leaving_no_mark, obstacle, safe_inputs, task_statements
 from .traffic import task_bytes
 

@@ -10,9 +10,9 @@ import torch
 
 from ..codegen.wrapper import Module
 from ..frontend.graphs import operator_name
+from ..graph_trace import GraphTrace
 from ..ir.layout import Buffer
 from ..ir.program import ExternKernel
-from ..records import GraphTrace
 from ..scheduler.memory import Task
 from ..scheduler.schedule import Schedule
 

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..compile_fx import backend
 from ..errors import CompileError, MissingPackageError
+from ..graph_trace import GraphTrace, recording_into
 from ..options import Options, parse_options
-from ..records import GraphTrace, recording_into
 from .isolation import compiled_afresh, run_backward
 from .profile import Profile, profile
 from .why_not import Verdict, why_not

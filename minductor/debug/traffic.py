@@ -1,6 +1,6 @@
 """How many bytes a compiled graph moves to and from memory."""
 
-from ..records import GraphTrace
+from ..graph_trace import GraphTrace
 from ..scheduler.memory import Task
 
 

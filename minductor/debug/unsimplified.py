@@ -14,6 +14,7 @@ from torch import fx
 from ..codegen.targets import get_target
 from ..errors import CompileError
 from ..frontend.graphs import operator_name
+from ..graph_trace import GraphTrace
 from ..ir.evaluate import Iterations
 from ..ir.layout import Buffer
 from ..ir.program import ComputedBuffer, Program
@@ -21,7 +22,6 @@ from ..ir.simplify import simplifying
 from ..ir.symbols import LoopVar, hint, variables
 from ..ir.values import indirect_variables
 from ..lowering.graph import lower
-from ..records import GraphTrace
 
 MAX_GROWTH = 1000  # copies of a loop variable in one index
 SAMPLES = 16
@@ -64,8 +64,8 @@ class Unsimplified:
                 continue
             if like is operation.store.buffer:
                 yield twin.store.buffer, twin.store.index
-            loads = sorted(twin.body.loads, key=lambda load: load.detail.name != like.name)
-            yield from ((load.detail, load.index) for load in loads)
+            loads = sorted(twin.body.loads, key=lambda load: load.buffer.name != like.name)
+            yield from ((load.buffer, load.index) for load in loads)
 
 
 def _growth(graph: fx.Graph, program: Program) -> int:

@@ -6,7 +6,7 @@ Inductor logs its refusals under `TORCH_LOGS=fusion`, through `WhyNoFuse` in `sc
 from dataclasses import dataclass
 
 from ..frontend.graphs import operator_name
-from ..records import GraphTrace
+from ..graph_trace import GraphTrace
 from ..scheduler.dependencies import Node
 from ..scheduler.legality import shared_accesses
 from ..scheduler.nests import LoopNest

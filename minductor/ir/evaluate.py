@@ -74,7 +74,7 @@ class Iterations:
                 args = [self.values[arg] for arg in value.args]
                 self.values[value] = np.asarray(self.compute(value, args))
                 if value.op == "check" and (self.active & ~args[1]).any():
-                    faults |= value.detail
+                    faults |= value.fault
             for store in body.stores:
                 self.store(store)
         return faults
@@ -96,17 +96,17 @@ class Iterations:
     def compute(self, value: Value, args: list[Array]) -> Array:
         match value.op:
             case "constant":
-                return np.array(value.detail, numpy_dtype(value.dtype))
+                return np.array(value.number, numpy_dtype(value.dtype))
             case "host_scalar":
-                return np.array(self.scalars[value.detail], numpy_dtype(value.dtype))
+                return np.array(self.scalars[value.source], numpy_dtype(value.dtype))
             case "index_expr":
                 return self.index(value.index)
             case "nonnegative":
                 return self.index(value.index) >= 0
             case "load":
-                places, mask = self.places(value.detail, value.index, args[0] if args else True)
+                places, mask = self.places(value.buffer, value.index, args[0] if args else True)
                 loaded = np.zeros(mask.shape, numpy_dtype(value.dtype))
-                loaded[mask] = self.memory[value.detail][places]
+                loaded[mask] = self.memory[value.buffer][places]
                 return loaded
             case "check":
                 return args[0]

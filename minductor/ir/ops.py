@@ -184,8 +184,8 @@ def masked(mask: Value, value: Value, other: Operand) -> Value:
     def guard(v: Value) -> Value:
         if v.op == "load":
             narrower = mask & v.args[0] if v.args else mask
-            return make("load", v.dtype, narrower, index=v.index, detail=v.detail)
-        return check(v.args[0], v.args[1] | ~mask, v.detail) if v.op == "check" else v
+            return make("load", v.dtype, narrower, index=v.index, detail=v.buffer)
+        return check(v.args[0], v.args[1] | ~mask, v.fault) if v.op == "check" else v
 
     if mask.op == "constant":
         return where(mask, value, other)
@@ -209,7 +209,7 @@ def make(op: str, dtype: torch.dtype, *args: Value, index: Any = None, detail: A
     """The value for an instruction, after folding the conditions that are already known."""
     if index is not None:
         index = simplify(index)
-    known = [arg.detail if arg.op == "constant" else None for arg in args]
+    known = [arg.number if arg.op == "constant" else None for arg in args]
     if op == "index_expr" and index.is_Integer:
         return constant(int(index), dtype)
     if op == "to_dtype" and known[0] is not None and dtype in FLOATS:

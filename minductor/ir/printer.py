@@ -39,7 +39,7 @@ def indent(lines: Iterable[str], depth: int = 1) -> list[str]:
 def number_text(constant: Value) -> str:
     """The fewest digits that give the constant back in its own type."""
     is_single = constant.dtype == torch.float32
-    return str(numpy.float32(constant.detail)) if is_single else repr(constant.detail)
+    return str(numpy.float32(constant.number)) if is_single else repr(constant.number)
 
 
 def identifier(text: str) -> str:
@@ -71,7 +71,7 @@ class BodyPrinter:
         named = {var.value for index in body.indices for var in indirect_variables(index)}
         # Were such a load printed inside a store, an earlier store could overtake it.
         written = {store.buffer for store in body.stores}
-        overtaken = {load for load in body.loads if load.detail in written}
+        overtaken = {load for load in body.loads if load.buffer in written}
         lines = []
         for value in body.values:
             lines += noted(self.before(value), [value.node])
@@ -91,7 +91,7 @@ class BodyPrinter:
 
     def statements(self, store: Store) -> list[str]:
         """The lines that make a store, if its mask allows."""
-        if store.mask is None or (store.mask.op == "constant" and store.mask.detail):
+        if store.mask is None or (store.mask.op == "constant" and store.mask.number):
             return [self.store(store)]
         return [f"if {self.texts[store.mask]}:", INDENT + self.store(store)]
 
@@ -111,9 +111,9 @@ class BodyPrinter:
             case "nonnegative":
                 return f"{self.index(value.index)} >= 0"
             case "host_scalar":
-                return value.detail
+                return value.source
             case "load":
-                element = self.element(value.detail, value.index)
+                element = self.element(value.buffer, value.index)
                 return f"{element} if {args[0]} else 0" if args else element
             case "check":
                 return args[0]

@@ -68,7 +68,7 @@ class ComputedBuffer:
 
     @property
     def reads(self) -> list[Buffer]:
-        return [load.detail for load in self.body.loads]
+        return [load.buffer for load in self.body.loads]
 
     @property
     def writes(self) -> list[Buffer]:

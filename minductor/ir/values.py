@@ -12,7 +12,7 @@ import itertools
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from sympy import Expr
@@ -22,6 +22,7 @@ from .provenance import current_node
 from .symbols import LoopVar, variables
 
 ReductionType = Literal["sum", "prod", "max", "min"]
+Detail = Buffer | bool | int | float | str | None
 
 
 def _operator(name: str, swap: bool = False) -> Any:
@@ -41,7 +42,7 @@ class Value:
     dtype: torch.dtype
     args: tuple[Value, ...]
     index: Expr  # the address of a load, or the integer that an index op stands for; else None
-    detail: Any  # the buffer of a load, the number of a constant, the fault of a check
+    detail: Detail  # its `buffer`, `number`, `fault` or `source`, if its op has one
     serial: int
     node: str  # the FX node that first needed it
 
@@ -58,6 +59,30 @@ class Value:
 
     def __repr__(self) -> str:
         return f"<{self.op}: {self.dtype}>"
+
+    @property
+    def buffer(self) -> Buffer:
+        """The buffer that a `load` reads."""
+        assert self.op == "load", f"{self.op} has no buffer"
+        return cast(Buffer, self.detail)
+
+    @property
+    def number(self) -> float:
+        """The bool, int or float that a `constant` holds."""
+        assert self.op == "constant", f"{self.op} has no number"
+        return cast(float, self.detail)
+
+    @property
+    def fault(self) -> int:
+        """What a `check` raises if it fails: `BAD_INDEX` or `ZERO_DIVISION`."""
+        assert self.op == "check", f"{self.op} has no fault"
+        return cast(int, self.detail)
+
+    @property
+    def source(self) -> str:
+        """The Python expression by which the wrapper computes a `host_scalar`."""
+        assert self.op == "host_scalar", f"{self.op} has no source"
+        return cast(str, self.detail)
 
     @functools.cached_property
     def operands(self) -> tuple[Value, ...]:

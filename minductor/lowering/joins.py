@@ -38,7 +38,7 @@ MAX_PIECES = 32  # past this, a kernel for each piece takes longer to compile th
 
 def load_where(mask: Value, x: TensorBox, index: Index, other: Value) -> Value:
     """`x[index]` where `mask` holds, and `other` elsewhere."""
-    if product(x.size) == 0 or (mask.op == "constant" and not mask.detail):
+    if product(x.size) == 0 or (mask.op == "constant" and not mask.number):
         return other
     return ops.masked(mask, ops.to_dtype(x.load(index), other.dtype), other)
 

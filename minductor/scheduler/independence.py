@@ -26,7 +26,7 @@ def is_independent(loop: Loop) -> bool:
     loads = [load for body in bodies(loop.steps) for load in body.loads]
     for buffer in {store.buffer for store in stores}:
         modes = {store.mode for store in stores if store.buffer is buffer}
-        read_at = {load.index for load in loads if load.detail is buffer}
+        read_at = {load.index for load in loads if load.buffer is buffer}
         if not read_at and len(modes) == 1:
             continue  # stores of one kind may land in any order, so long as nothing looks
         indices = read_at | {store.index for store in stores if store.buffer is buffer}

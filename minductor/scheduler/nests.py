@@ -68,7 +68,7 @@ class Member:
 
     @functools.cached_property
     def accesses(self) -> list[MemoryDep]:
-        reads = [MemoryDep(load.detail, load.index, False) for load in self.body.loads]
+        reads = [MemoryDep(load.buffer, load.index, False) for load in self.body.loads]
         return reads + [MemoryDep(store.buffer, store.index, True) for store in self.body.stores]
 
     @property

@@ -17,7 +17,7 @@ def can_overwrite(plan: KernelPlan, result: Buffer, operand: Buffer) -> bool:
     """Whether each element of `operand` is last read by the iteration that would replace it."""
     steps = list(enumerate(bodies(plan.steps)))
     writes = [(k, s) for k, body in steps for s in body.stores if s.buffer is result]
-    reads = [(k, load) for k, body in steps for load in body.loads if load.detail is operand]
+    reads = [(k, load) for k, body in steps for load in body.loads if load.buffer is operand]
     when, store = writes[0]
     if len(writes) > 1 or store.mode or store.mask is not None or indirect_variables(store.index):
         return False
@@ -28,8 +28,8 @@ def overwriting(plan: KernelPlan, results: Mapping[Buffer, Buffer]) -> KernelPla
     """The same kernel, for when each `results[operand]` starts out holding that operand."""
 
     def from_result(value: Value) -> Value:
-        if value.op == "load" and value.detail in results:
-            result = results[value.detail]
+        if value.op == "load" and value.buffer in results:
+            result = results[value.buffer]
             return ops.make("load", value.dtype, *value.args, index=value.index, detail=result)
         return value
 

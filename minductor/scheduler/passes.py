@@ -37,7 +37,7 @@ def plan_kernel(
 ) -> KernelPlan:
     """`private` holds the buffers that nothing outside this nest uses."""
     phases = [_merge(group) for group in split_into_phases(nest.members)]
-    reread = {load.detail for body in phases for load in body.loads}
+    reread = {load.buffer for body in phases for load in body.loads}
     homes = choose_locals(nest, private & reread)
     unstored = {buffer for buffer in private if buffer in homes or buffer not in reread}
     for buffer in (buffer for buffer in nest.writes if buffer in unstored):
@@ -80,8 +80,8 @@ def _merge(group: Sequence[LoopBody]) -> LoopBody:
     stores: dict[Buffer, Store] = {}
 
     def forward(value: Value) -> Value:
-        was_stored = value.op == "load" and value.detail in stores
-        return stores[value.detail].value if was_stored else value
+        was_stored = value.op == "load" and value.buffer in stores
+        return stores[value.buffer].value if was_stored else value
 
     for body in group:
         (store,) = ops.rewrite(body, {}, forward).stores
@@ -110,7 +110,7 @@ def _use_locals(
     """Each phase's stores, once buffers have moved to their homes."""
 
     def from_home(value: Value) -> Value:
-        home = homes.get(value.detail) if value.op == "load" else None
+        home = homes.get(value.buffer) if value.op == "load" else None
         return value if home is None else ops.load(home.local, home.index)
 
     stores: list[list[Store]] = [[] for _ in phases]

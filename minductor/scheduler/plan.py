@@ -84,7 +84,7 @@ class KernelPlan:
 
     @functools.cached_property
     def reads(self) -> list[Buffer]:
-        loads = (load.detail for body in bodies(self.steps) for load in body.loads)
+        loads = (load.buffer for body in bodies(self.steps) for load in body.loads)
         return [buffer for buffer in dict.fromkeys(loads) if buffer not in self.locals]
 
     @functools.cached_property
@@ -127,7 +127,7 @@ class KernelPlan:
     @property
     def scalar_parameters(self) -> dict[str, str]:
         """The source of each size and host scalar, and a name for it inside the kernel."""
-        sources = [var.name for var in self.sizes] + [v.detail for v in self.host_scalars]
+        sources = [var.name for var in self.sizes] + [v.source for v in self.host_scalars]
         return {s: s if s.isidentifier() else f"scalar{k}" for k, s in enumerate(sources)}
 
     def __repr__(self) -> str:

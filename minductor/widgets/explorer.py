@@ -10,7 +10,7 @@ from ..debug.evaluation import Snapshot, evaluate
 from ..debug.lineage import Lineage
 from ..debug.rerun import calls_with_effects, obstacle
 from ..debug.trace import Trace
-from ..records import GraphTrace
+from ..graph_trace import GraphTrace
 from . import page
 from .fusion import fusion_data, task_data
 from .indices import index_data

@@ -6,11 +6,11 @@ from typing import Any
 
 from ..debug.traffic import task_bytes
 from ..frontend.graphs import operator_name
+from ..graph_trace import GraphTrace
 from ..ir.layout import Buffer
 from ..ir.printer import operator_names, shape_text
 from ..ir.program import ExternKernel, buffers_in
 from ..ir.symbols import index_text
-from ..records import GraphTrace
 from ..scheduler.dependencies import DependencyGraph, Node
 from ..scheduler.legality import align
 from ..scheduler.nests import LoopNest, tidy

@@ -8,13 +8,13 @@ from sympy import Expr
 from ..debug.evaluation import loop_nests
 from ..debug.unsimplified import Unsimplified
 from ..frontend.graphs import operator_name
+from ..graph_trace import GraphTrace
 from ..ir.dtypes import dtype_name
 from ..ir.layout import Buffer
 from ..ir.printer import BodyPrinter, number_text, operator_names
 from ..ir.program import ComputedBuffer, ExternKernel, buffers_in
 from ..ir.symbols import SizeVar, hint, variables, varies
 from ..ir.values import Indirect, Value
-from ..records import GraphTrace
 from .lines import coloured_line
 from .stages import LoopListings
 
@@ -97,7 +97,7 @@ class Steps:
             "args": [*map(self.operand, value.args)],
         }
         if value.op == "load":
-            return step | self.access(value.detail, value.index)
+            return step | self.access(value.buffer, value.index)
         return step if value.index is None else step | {"index": self.index(value.index)}
 
     def operand(self, value: Value) -> int | str:

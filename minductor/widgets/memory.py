@@ -3,10 +3,10 @@
 import collections
 from typing import Any
 
+from ..graph_trace import GraphTrace
 from ..ir.layout import Buffer, Opaque
 from ..ir.printer import declaration
 from ..ir.program import buffers_in
-from ..records import GraphTrace
 
 
 def memory_data(graph: GraphTrace) -> dict[str, Any]:

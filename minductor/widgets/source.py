@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..debug.lineage import Frame, Lineage
-from ..records import GraphTrace
+from ..graph_trace import GraphTrace
 from .lines import Line, coloured, line
 
 Place = tuple[str, int]

@@ -12,10 +12,10 @@ from ..debug.lineage import Lineage
 from ..debug.rerun import task_statements
 from ..errors import CompileError
 from ..frontend.graphs import FxGraph, node_text
+from ..graph_trace import GraphTrace
 from ..ir.printer import extern_text, loops_text
 from ..ir.program import ExternKernel
 from ..ir.provenance import noting_lines
-from ..records import GraphTrace
 from .lines import Line, line
 from .source import source_listing
 

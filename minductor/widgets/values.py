@@ -8,10 +8,10 @@ import torch
 
 from ..debug.evaluation import Snapshot, as_numbers, evaluate, every_point, loop_nests, value_count
 from ..debug.rerun import calls_with_effects, obstacle
+from ..graph_trace import GraphTrace
 from ..ir.evaluate import Array
 from ..ir.program import ExternKernel, buffers_in
 from ..ir.symbols import hint
-from ..records import GraphTrace
 from .indices import steps_of
 
 MAX_EMBEDDED_NUMBERS = 30_000  # for each graph; a number takes about ten bytes

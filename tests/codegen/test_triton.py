@@ -16,7 +16,7 @@ import minductor
 from minductor.compile_fx import compile_graph
 from minductor.frontend.decompositions import decomposition_table
 from minductor.frontend.graphs import FxGraph
-from minductor.records import GraphTrace
+from minductor.graph_trace import GraphTrace
 
 triton = pytest.importorskip("triton")
 

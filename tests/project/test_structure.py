@@ -4,6 +4,7 @@ import ast
 import importlib.util
 import io
 import pkgutil
+import re
 import sys
 import threading
 from pathlib import Path
@@ -18,8 +19,8 @@ ROOT = Path(minductor.__file__).parent
 
 # Data flows down this list, so imports may only point up it.
 LAYERS = """
-    records errors options progress runtime ir frontend lowering
-    scheduler codegen compile_fx extend debug __init__ conformance widgets course __main__
+    records errors options progress runtime ir frontend lowering scheduler codegen
+    graph_trace compile_fx extend debug __init__ conformance widgets course __main__
 """
 
 
@@ -45,6 +46,8 @@ def forbidden_imports(file, source):
     allowed = layers[: layers.index(own) + 1]
     if file == "debug/trace.py":  # a trace displays itself
         allowed.append("widgets")
+    if file == "options.py":  # its annotations name the classes that two options take
+        source = re.sub(r"if TYPE_CHECKING:.*\n(    .*\n)+", "", source)
     compares_with_inductor = own in ("debug", "course") and "inductor" in file
     forbidden = []
     for name in imported_names(file, source):

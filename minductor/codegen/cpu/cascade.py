@@ -61,7 +61,7 @@ def _is_summed_in_one_pass(plan: KernelPlan, local: Buffer) -> bool:
     if local.layout.size or len(passes) != 1 or not is_full_nest(passes[0]):
         return False
     (body,) = bodies(passes)
-    return all(load.detail is not local for load in body.loads)
+    return all(load.buffer is not local for load in body.loads)
 
 
 def _fits(loops: Sequence[LoopVar], limit: int) -> bool:

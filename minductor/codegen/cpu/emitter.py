@@ -80,7 +80,7 @@ class NumbaPrinter(BodyPrinter):
     def before(self, value: Value) -> list[str]:
         if value.op != "check":
             return []
-        return [f"faults = flag(faults, {self.texts[value.args[1]]}, {FAULT_NAMES[value.detail]})"]
+        return [f"faults = flag(faults, {self.texts[value.args[1]]}, {FAULT_NAMES[value.fault]})"]
 
     def expression(self, value: Value, args: list[str]) -> str:
         kind = storage_type(value.dtype)
@@ -89,13 +89,13 @@ class NumbaPrinter(BodyPrinter):
                 is_pythons = value.dtype in (torch.bool, torch.float64)
                 return number_text(value) if is_pythons else f"{kind}({number_text(value)})"
             case "host_scalar":
-                return self.parameters[value.detail] + " != 0" * (value.dtype == torch.bool)
-            case "load" if value.detail in self.variables and args:
-                return f"where({args[0]}, {value.detail.name}, 0)"
-            case "load" if value.detail in self.variables:
-                return value.detail.name
+                return self.parameters[value.source] + " != 0" * (value.dtype == torch.bool)
+            case "load" if value.buffer in self.variables and args:
+                return f"where({args[0]}, {value.buffer.name}, 0)"
+            case "load" if value.buffer in self.variables:
+                return value.buffer.name
             case "load":
-                name, index = value.detail.name, self.index(value.index)
+                name, index = value.buffer.name, self.index(value.index)
                 element = f"load_if({args[0]}, {name}, {index})" if args else f"{name}[{index}]"
                 return element + " != 0" * (value.dtype == torch.bool)
             case "to_dtype":
@@ -166,7 +166,7 @@ def emit_kernel(plan: KernelPlan, threads: Expr, options: Options) -> KernelCode
     parameters = ["start: int64", "stop: int64"]
     parameters += [f"{b.name}: pointer({storage_type(b.dtype)})" for b in plan.buffers]
     parameters += [f"{printer.parameters[var.name]}: int64" for var in plan.sizes]
-    parameters += [f"{printer.parameters[v.detail]}: float64" for v in plan.host_scalars]
+    parameters += [f"{printer.parameters[v.source]}: float64" for v in plan.host_scalars]
     prologue, epilogue = _scratch_space(plan, printer)
     may_raise = any(v.op == "check" for body in bodies(plan.steps) for v in body.values)
     lines = [*prologue, *["faults = int32(0)"] * may_raise, *_outer_loop(plan, printer), *epilogue]

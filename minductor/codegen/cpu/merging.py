@@ -32,7 +32,7 @@ def merge_short_loop(plan: KernelPlan) -> KernelPlan:
 def _only_small_object(plan: KernelPlan, slow: LoopVar, fast: LoopVar) -> bool:
     """Whether all that keeps the loops apart is a few values, each shared by a run of `fast`."""
     found = bodies(plan.steps)
-    accesses = [MemoryDep(v.detail, v.index, False) for body in found for v in body.loads]
+    accesses = [MemoryDep(v.buffer, v.index, False) for body in found for v in body.loads]
     accesses += [MemoryDep(s.buffer, s.index, True) for body in found for s in body.stores]
     largest = max(map(traffic, accesses))
     small = {dep.index for dep in accesses if not dep.is_write and SMALL * traffic(dep) <= largest}

@@ -51,8 +51,8 @@ def tile_lanes(plan: KernelPlan, workers: int, block_size: int) -> KernelPlan:
         widened[local] = replace(local, layout=Layout.dense(size))
 
     def read_lane(value: Value) -> Value:
-        if value.op == "load" and value.detail in widened:
-            local, index = widened[value.detail], value.index * width + lane
+        if value.op == "load" and value.buffer in widened:
+            local, index = widened[value.buffer], value.index * width + lane
             return ops.make("load", value.dtype, *value.args, index=index, detail=local)
         return value
 
@@ -97,7 +97,7 @@ def tile_transposes(plan: KernelPlan, block_size: int) -> KernelPlan:
     tiles: dict[Value, Buffer] = {}
     for k, load in enumerate(loads):
         name = unused_name(plan, f"tile{k}")
-        tiles[load] = replace(load.detail, name=name, layout=layout, alias_of=None)
+        tiles[load] = replace(load.buffer, name=name, layout=layout, alias_of=None)
     # The copies are written in the old variables, so that one substitution serves both loops.
     place = layout.position([fast, slow]) - layout.position(
         [columns.position - columns.within, rows.position - rows.within]

@@ -44,9 +44,9 @@ def _masked(mask: Value, body: LoopBody) -> list[Step]:
     def guard(value: Value) -> Value:
         if value.op == "load":
             narrower = mask & value.args[0] if value.args else mask
-            return ops.make("load", value.dtype, narrower, index=value.index, detail=value.detail)
+            return ops.make("load", value.dtype, narrower, index=value.index, detail=value.buffer)
         if value.op == "check":
-            return ops.check(value.args[0], value.args[1] | ~mask, value.detail)
+            return ops.check(value.args[0], value.args[1] | ~mask, value.fault)
         return value
 
     stores = []
@@ -64,10 +64,10 @@ def spill_arrays(plan: KernelPlan) -> tuple[KernelPlan, tuple[Buffer, ...]]:
             spilled[local] = replace(local, layout=Layout.dense([x.size, local.layout.numel]))
 
     def from_memory(value: Value) -> Value:
-        if value.op != "load" or value.detail not in spilled:
+        if value.op != "load" or value.buffer not in spilled:
             return value
-        place = x * value.detail.layout.numel + value.index
-        return ops.make("load", value.dtype, *value.args, index=place, detail=spilled[value.detail])
+        place = x * value.buffer.layout.numel + value.index
+        return ops.make("load", value.dtype, *value.args, index=place, detail=spilled[value.buffer])
 
     def spill(body: LoopBody) -> list[Step]:
         stores = []
@@ -160,8 +160,8 @@ def _unmask_variables(body: LoopBody, locals_: Sequence[Buffer]) -> LoopBody:
     """A variable has no address to mask, so `v if mask else 0` becomes `where(mask, v, 0)`."""
 
     def unmask(value: Value) -> Value:
-        if value.op == "load" and value.args and value.detail in locals_:
-            return ops.where(value.args[0], ops.load(value.detail, ZERO), 0)
+        if value.op == "load" and value.args and value.buffer in locals_:
+            return ops.where(value.args[0], ops.load(value.buffer, ZERO), 0)
         return value
 
     return ops.rewrite(body, {}, unmask)

@@ -55,7 +55,7 @@ def _parameters(
     plan = blocked.plan
     signature, arguments, prologue = {}, [], []
     scalars = [(printer.parameters[var.name], var.name, torch.int64) for var in plan.sizes]
-    scalars += [(printer.parameters[v.detail], v.detail, v.dtype) for v in plan.host_scalars]
+    scalars += [(printer.parameters[v.source], v.source, v.dtype) for v in plan.host_scalars]
     for buffer in plan.buffers:
         if buffer.device != plan.device:  # a CPU scalar beside GPU tensors
             scalars.append((buffer.name, f"{buffer.name}.item()", computation_dtype(buffer.dtype)))

@@ -50,7 +50,7 @@ class TritonPrinter(BodyPrinter):
         self.axes_here = set(axes)
         for value in body.values:
             own = self._axes_in(value.index)
-            if value.op == "load" and value.detail in self.plan.locals:
+            if value.op == "load" and value.buffer in self.plan.locals:
                 own.add(self.blocked.axes[0])
             self.axes_of[value] = own.union(*(self.axes_of[v] for v in value.operands))
         return self.body(body)
@@ -61,7 +61,7 @@ class TritonPrinter(BodyPrinter):
         ok = value.args[1]
         axes = self.axes_of[ok] | {self.blocked.axes[0]}
         place, mask = self._access("faults", ZERO, axes, f"~{bracket(self.texts[ok])}")
-        return [f"tl.store({place}, helpers.{FAULT_NAMES[value.detail]}, {mask})"]
+        return [f"tl.store({place}, helpers.{FAULT_NAMES[value.fault]}, {mask})"]
 
     def expression(self, value: Value, args: list[str]) -> str:
         dtype = value.dtype
@@ -71,7 +71,7 @@ class TritonPrinter(BodyPrinter):
             case "index_expr":
                 return f"tl.cast({self.index(value.index)}, tl.int64)"
             case "host_scalar":
-                return self.parameters[value.detail]
+                return self.parameters[value.source]
             case "load":
                 return self._load(value, args)
             case "to_dtype":
@@ -102,7 +102,7 @@ class TritonPrinter(BodyPrinter):
         return super().expression(value, args)
 
     def _load(self, load: Value, args: list[str]) -> str:
-        buffer = load.detail
+        buffer = load.buffer
         if buffer in self.plan.locals or buffer.device != self.plan.device:
             return buffer.name
         return self._read(buffer, load.index, self.axes_of[load], *args)
@@ -114,7 +114,7 @@ class TritonPrinter(BodyPrinter):
 
     def stores(self, body: LoopBody) -> list[str]:
         lines = super().stores(body)
-        read = {load.detail for load in body.loads} - set(self.plan.locals)
+        read = {load.buffer for load in body.loads} - set(self.plan.locals)
         return [BARRIER, *lines] if any(store.buffer in read for store in body.stores) else lines
 
     def statements(self, store: Store) -> list[str]:
@@ -189,7 +189,7 @@ def _index_function(function: Expr, args: list[str]) -> str | None:
 
 def _literal(constant: Value) -> str:
     text = number_text(constant)
-    return text if math.isfinite(constant.detail) else f'float("{text}")'
+    return text if math.isfinite(constant.number) else f'float("{text}")'
 
 
 def _constant(constant: Value, shape: str = "[]") -> str:
@@ -202,7 +202,7 @@ def _with_plain_literal(operands: Sequence[Value], texts: list[str]) -> list[str
     """Beside a tensor, one ordinary number needs no type of its own."""
     for position, operand in enumerate(operands):
         if operand.op == "constant" and operand.dtype in (torch.float32, torch.int32, torch.int64):
-            size, text = abs(operand.detail), _literal(operand)
+            size, text = abs(operand.number), _literal(operand)
             if text in ("0", "0.0") or 1e-30 < size < 2**31 or size == math.inf:
                 return [*texts[:position], text, *texts[position + 1 :]]
     return texts

@@ -43,7 +43,7 @@ def _is_usual_local(plan: KernelPlan, local: Buffer, row: Sequence[LoopVar]) -> 
     loads, stores = [], []  # each with the step that makes it
     for step in plan.steps:
         (body,) = bodies([step])
-        loads += [(step, load) for load in body.loads if load.detail is local]
+        loads += [(step, load) for load in body.loads if load.buffer is local]
         stores += [(step, store) for store in body.stores if store.buffer is local]
     if any(load.args for _, load in loads) or any(s.mask is not None for _, s in stores):
         return False

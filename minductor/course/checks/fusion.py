@@ -9,8 +9,8 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+from ...graph_trace import GraphTrace
 from ...ir.layout import Buffer
-from ...records import GraphTrace
 from ...scheduler import fusion
 from ...scheduler.dependencies import DependencyGraph
 from ...scheduler.legality import Refusal, align

@@ -53,7 +53,7 @@ def antidiagonal(answer: Callable[[int], Any]) -> str:
         options=INTERPRETED,
     )
     (load,) = trace.graphs[0].stages["ir"].operations[-1].body.loads
-    return f"For n = {n}, the kernel reads {load.detail.name}[{index_text(load.index)}]."
+    return f"For n = {n}, the kernel reads {load.buffer.name}[{index_text(load.index)}]."
 
 
 @exercise()

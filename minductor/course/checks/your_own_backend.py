@@ -39,7 +39,7 @@ class _Misreading(interpreter.InterpreterTarget):
 
 
 def _from_zero(value: Value) -> Value:
-    is_start = value.op == "constant" and value.detail == -torch.inf
+    is_start = value.op == "constant" and value.number == -torch.inf
     return ops.constant(0, value.dtype) if is_start else value
 
 
