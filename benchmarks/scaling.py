@@ -23,7 +23,8 @@ from torch.utils._pytree import tree_leaves
 import minductor
 from minductor import Options, compile_fx
 from minductor.codegen.cpu import NumbaTarget
-from minductor.codegen.wrapper import Module, generate
+from minductor.codegen.module import Module
+from minductor.codegen.wrapper import generate
 from minductor.frontend.decompositions import decomposition_table
 from minductor.frontend.graphs import FxGraph
 from minductor.frontend.passes import run_passes

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import fx
 
+from .codegen.kernel import OptimisedKernels
 from .codegen.targets import get_target
 from .codegen.wrapper import generate
 from .errors import blame
@@ -66,9 +67,13 @@ def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> Callab
     with _stage("scheduling"):
         stages["schedule"] = plan = schedule(program, target.workers, decisions)
     with _stage("code generation"):
-        stages["code"] = code = generate(plan, target, trace.kind)
+        code = generate(plan, target, trace.kind)
+        stages["optimised"] = OptimisedKernels(code.kernels)
+        stages["code"] = code
     trace.kernels, trace.fallbacks = code.kernels, plan.fallbacks
     decisions += (Decision("fallback", (f.origin.node,), f.reason) for f in trace.fallbacks)
+    for kernel in code.kernels:
+        decisions += kernel.decisions
     _log(trace)
     with _stage("compiling the kernels"):
         return code.load()

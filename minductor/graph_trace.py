@@ -11,8 +11,8 @@ from typing import Any, TypedDict
 
 import torch
 
-from .codegen.kernel import Kernel
-from .codegen.wrapper import Module
+from .codegen.kernel import Kernel, OptimisedKernels
+from .codegen.module import Module
 from .frontend.graphs import FxGraph
 from .ir.program import Program
 from .records import Decision, Fallback, GraphKind
@@ -28,6 +28,7 @@ class Stages(TypedDict, total=False):
     simplified: FxGraph
     ir: Program
     schedule: Schedule
+    optimised: OptimisedKernels
     code: Module
 
 

@@ -53,7 +53,10 @@ class Decision:
     indices: tuple[str, ...] = ()  # for the rule "same element": the two accesses that differ
 
     def __str__(self) -> str:
-        return f"{self.action} {' and '.join(self.subjects)}: {self.reason}"
+        subjects = " and ".join(self.subjects)
+        if self.action in ("apply", "skip"):
+            return f"{self.action} {self.rule} for {subjects}: {self.reason}"
+        return f"{self.action} {subjects}: {self.reason}"
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..ir.dtypes import SUPPORTED
+from ..ir.lines import Line
 from ..options import Options
 from ..scheduler.plan import KernelPlan
 
@@ -29,7 +30,11 @@ class KernelCode:
     launch: str  # a statement in the wrapper, where each buffer and size is a variable
     imports: tuple[str, ...] = ()
     objects: dict[str, Any] = field(default_factory=dict)  # globals that source cannot spell
-    rewrites: tuple[PlanRewrite, ...] = ()  # what the target did to the plan first, for the trace
+
+    # The built-in targets also fill these in, for the trace. Nothing that runs depends on them.
+    language: str = "Python"
+    lines: tuple[Line, ...] = field(default=(), repr=False)  # those of `source`, with their tags
+    rewrites: tuple[PlanRewrite, ...] = field(default=(), repr=False)
 
     @staticmethod
     def calling(function: Callable[..., Any], plan: KernelPlan, listing: str) -> "KernelCode":

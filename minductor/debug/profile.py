@@ -11,10 +11,12 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from ..codegen.module import print_module
+from ..codegen.wrapper_ir import ExternKernelLine, KernelCallLine, PythonLine, Wrapper, WrapperLine
 from ..frontend.graphs import operator_name
 from ..graph_trace import GraphTrace
 from ..ir.program import ExternKernel
-from .rerun import cuda_devices, leaving_no_mark, obstacle, safe_inputs, task_statements
+from .rerun import cuda_devices, leaving_no_mark, obstacle, safe_inputs
 from .traffic import task_bytes
 
 
@@ -107,16 +109,25 @@ class Stopwatch:
 
 
 def _best_times(graph: GraphTrace, rounds: int) -> dict[int, float]:
-    module, schedule = graph.stages["code"], graph.stages["schedule"]
-    lines = module.source.split("\n")
-    for step, statement in task_statements(module, schedule).items():
-        first, last = statement.lineno - 1, (statement.end_lineno or statement.lineno) - 1
-        lines[first] = f"    stopwatch.start()\n{lines[first]}"
-        lines[last] += f"\n    stopwatch.stop({step})"
-    stopwatch = Stopwatch(cuda_devices(schedule))
+    stopwatch = Stopwatch(cuda_devices(graph.stages["schedule"]))
+    module = print_module(_with_stopwatch(graph.stages["code"].wrapper))
     objects = {**module.objects, "stopwatch": stopwatch}
     with leaving_no_mark(graph):
-        call = replace(module, source="\n".join(lines), kernels=[], objects=objects).load()
+        # With no `kernels`, loading it leaves the trace's own kernels as they were.
+        call = replace(module, kernels=[], objects=objects).load()
         for _ in range(rounds):
             call(safe_inputs(graph))
     return stopwatch.best
+
+
+def _with_stopwatch(wrapper: Wrapper) -> Wrapper:
+    statements: list[WrapperLine] = []
+    step = 0
+    for statement in wrapper.statements:
+        if isinstance(statement, KernelCallLine | ExternKernelLine):
+            start, stop = PythonLine("stopwatch.start()"), PythonLine(f"stopwatch.stop({step})")
+            statements += [start, statement, stop]
+            step += 1
+        else:
+            statements.append(statement)
+    return replace(wrapper, statements=tuple(statements))

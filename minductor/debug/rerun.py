@@ -1,6 +1,5 @@
 """Running a traced graph again on its recorded inputs, without the user's program noticing."""
 
-import ast
 import contextlib
 import copy
 from collections.abc import Iterator
@@ -8,12 +7,10 @@ from typing import Any
 
 import torch
 
-from ..codegen.wrapper import Module
 from ..frontend.graphs import operator_name
 from ..graph_trace import GraphTrace
 from ..ir.layout import Buffer
 from ..ir.program import ExternKernel
-from ..scheduler.memory import Task
 from ..scheduler.schedule import Schedule
 
 
@@ -80,29 +77,3 @@ def leaving_no_mark(graph: GraphTrace) -> Iterator[None]:
     finally:
         for generator, state in zip(generators, states, strict=True):
             generator.set_state(state)
-
-
-def task_statements(module: Module, schedule: Schedule) -> dict[int, ast.stmt]:
-    """The statement of the module's `call` that runs each task, by the task's position."""
-    start = module.source.rindex("\ndef call(")  # only this part is parsed, for speed
-    padding = "\n" * module.source.count("\n", 0, start)
-    call: Any = ast.parse(padding + module.source[start:]).body[0]
-    statements, found, cursor = call.body, {}, 0
-    for position, task in enumerate(schedule.tasks):
-        for k in range(cursor, len(statements)):
-            if _runs(statements[k], task, module):
-                found[position], cursor = statements[k], k + 1
-                break
-    return found
-
-
-def _runs(statement: ast.stmt, task: Task, module: Module) -> bool:
-    if not isinstance(task, ExternKernel):
-        return task.name in ast.unparse(statement)
-    called = (ast.unparse(n.func) for n in ast.walk(statement) if isinstance(n, ast.Call))
-    if task.writes_out:
-        return f"torch.{task.operator.overloadpacket.__name__}" in called
-    return any(
-        name == f"torch.ops.{task.operator}" or module.objects.get(name) is task.operator
-        for name in called
-    )

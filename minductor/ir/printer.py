@@ -1,13 +1,24 @@
-"""The loop IR as readable loops. Inductor's equivalent is the `ir_pre_fusion` log.
+"""Prints the body of a loop as lines of Python.
 
-`BodyPrinter` decides which values get a name and where brackets go. A target that prints
-Python-like source subclasses it, and changes only the spellings.
+A `LoopBody` is a list of `Value`s, each of them one operation on earlier ones, and then the stores
+that write results to memory. To give every value a line would be correct, but hard to read. So a
+value's text is pasted into the value that uses it, unless there is a reason to give it a name:
+
+    v0 = x[i]
+    v1 = sin(v0)                    t0 = sin(x[i])
+    v2 = v1 * v1            ->      y[i] = (t0 * t0) + 1.0
+    v3 = v2 + 1.0
+    y[i] = v3
+
+Here `v1` has a name because it is used twice. The `ir` and `schedule` stages are printed this way.
+The Numba and Triton printers are subclasses, which change only how each operation is spelled.
+Inductor's counterpart is `KernelFormatterHandler`, in `ops_handler.py`.
 """
 
 import collections
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy
@@ -15,209 +26,267 @@ import torch
 from sympy import Expr
 
 from ..records import Origin
-from .dtypes import dtype_name, identity
-from .layout import Buffer, Opaque, ReinterpretView
-from .program import ComputedBuffer, ExternKernel, HostScalar, Program
-from .provenance import noted
-from .symbols import Var, index_text
+from .dtypes import dtype_name
+from .layout import Buffer, Layout, Opaque, ReinterpretView
+from .lines import Line, Nodes, block, indent
+from .symbols import LoopVar, Var, index_text
 from .values import Indirect, LoopBody, Store, Value, indirect_variables
 
-INDENT = "    "
-LONGEST_INLINED = 36  # characters
+LONGEST_PASTED = 36  # characters. A longer text gets a name, which keeps lines short
+LONGEST_SIGNATURE = 100  # characters. A longer one has a line for each parameter
 
+# The operations that Python writes between their two operands.
 INFIX = {
-    **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"},
-    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
-    **{"and_": "&", "or_": "|", "xor": "^", "lshift": "<<", "rshift": ">>"},
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "truediv": "/",
+    "floordiv": "//",
+    "mod": "%",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "and_": "&",
+    "or_": "|",
+    "xor": "^",
+    "lshift": "<<",
+    "rshift": ">>",
 }
-
-
-def indent(lines: Iterable[str], depth: int = 1) -> list[str]:
-    return [INDENT * depth + line for line in lines]
-
-
-def number_text(constant: Value) -> str:
-    """The fewest digits that give the constant back in its own type."""
-    is_single = constant.dtype == torch.float32
-    return str(numpy.float32(constant.number)) if is_single else repr(constant.number)
-
-
-def identifier(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_]", "_", text)
-
-
-def bracket(text: str) -> str:
-    """`text` in brackets, if it has an operator outside any."""
-    depth = 0
-    for character in text:
-        depth += (character in "([") - (character in ")]")
-        if character in " *-~" and depth == 0:
-            return f"({text})"
-    return text
 
 
 class BodyPrinter:
     """Prints loop bodies. One printer serves a whole kernel, so that no name is used twice."""
 
     def __init__(self) -> None:
-        self.numbers = itertools.count()
-        self.texts: dict[Value, str] = {}
-        self.nodes: dict[Value, set[str]] = {}  # the FX nodes whose work each text shows
+        self.numbers = itertools.count()  # for the names t0, t1, ...
+        self.texts: dict[Value, str] = {}  # how later lines refer to a value: a name, or a formula
+        self.nodes: dict[Value, Nodes] = {}  # the FX nodes whose work is written out in that text
 
-    def body(self, body: LoopBody) -> list[str]:
-        users: list[Value | Store] = [*body.values, *body.stores]
-        uses = collections.Counter(operand for user in users for operand in user.operands)
-        wanted_by = {operand: [user.node] for user in users for operand in user.operands}
-        named = {var.value for index in body.indices for var in indirect_variables(index)}
-        # Were such a load printed inside a store, an earlier store could overtake it.
+    # Which lines there are.
+
+    def body(self, body: LoopBody) -> list[Line]:
+        """A line for each value that gets a name, and then the stores."""
+        users = _users(body)
+        in_indices = _values_in_indices(body)
         written = {store.buffer for store in body.stores}
-        overtaken = {load for load in body.loads if load.buffer in written}
         lines = []
         for value in body.values:
-            lines += noted(self.before(value), [value.node])
+            for check in self.checks(value):
+                lines.append(Line(check, frozenset([value.node])))
             text = self.expression(value, [self.texts[arg] for arg in value.args])
-            nodes = self._nodes_in(value) if value.args or value.op == "load" else set()
-            worth_a_name = value in named or uses[value] > 1 or len(text) > LONGEST_INLINED
-            is_plain = value.op == "constant" or text.isidentifier()
-            if value in overtaken or (worth_a_name and not is_plain):
-                name = f"t{next(self.numbers)}"
-                lines += noted([f"{name} = {text}"], nodes - {""} or wanted_by[value])
-                text, nodes = name, set()
-            self.texts[value], self.nodes[value] = text, nodes
+            self.texts[value] = text
+            # A constant or a loop's counter is nobody's work.
+            is_work = bool(value.args) or value.op == "load"
+            self.nodes[value] = self._nodes_shown_by(value) if is_work else frozenset()
+
+            # A body reads all that it needs before it stores anything. Pasted into the second
+            # store, a load would see what the first store had just written.
+            must_come_first = value.op == "load" and value.buffer in written
+            is_trivial = value.op == "constant" or text.isidentifier()
+            reads_better = (
+                len(users[value]) > 1 or value in in_indices or len(text) > LONGEST_PASTED
+            )
+            if must_come_first or (reads_better and not is_trivial):
+                lines.append(self._give_name(value, users[value][-1]))
         return lines + self.stores(body)
 
-    def stores(self, body: LoopBody) -> list[str]:
-        return [line for s in body.stores for line in noted(self.statements(s), self._nodes_in(s))]
+    def _give_name(self, value: Value, user: Value | Store) -> Line:
+        """The line `t0 = ...`. If it shows no node's work, it is credited to the value's `user`."""
+        name = f"t{next(self.numbers)}"
+        line = Line(f"{name} = {self.texts[value]}", self.nodes[value] or frozenset([user.node]))
+        self.texts[value], self.nodes[value] = name, frozenset()
+        return line
 
-    def statements(self, store: Store) -> list[str]:
-        """The lines that make a store, if its mask allows."""
-        if store.mask is None or (store.mask.op == "constant" and store.mask.number):
-            return [self.store(store)]
-        return [f"if {self.texts[store.mask]}:", INDENT + self.store(store)]
+    def _nodes_shown_by(self, user: Value | Store) -> Nodes:
+        """Its own FX node, and those of the operands that are pasted into it."""
+        nodes = {user.node} if user.node else set()
+        for operand in user.operands:
+            nodes.update(self.nodes.get(operand, ()))
+        return frozenset(nodes)
 
-    def _nodes_in(self, user: Value | Store) -> set[str]:
-        return {user.node}.union(*(self.nodes.get(operand, ()) for operand in user.operands))
+    def stores(self, body: LoopBody) -> list[Line]:
+        lines = []
+        for store in body.stores:
+            nodes = self._nodes_shown_by(store)
+            lines += [Line(text, nodes) for text in self.statements(store)]
+        return lines
 
-    def before(self, value: Value) -> list[str]:
-        """Statements that must come before `value`."""
-        return [f"assert {self.texts[value.args[1]]}"] if value.op == "check" else []
+    # How each thing is spelled. A target overrides these.
+
+    def checks(self, value: Value) -> list[str]:
+        """What a `check` asserts, such as that an index is in range. No other op needs a line."""
+        if value.op != "check":
+            return []
+        _, condition = value.args
+        return [f"assert {self.texts[condition]}"]
 
     def expression(self, value: Value, args: list[str]) -> str:
+        """The text of one value, given the texts of its arguments."""
         match value.op:
             case "constant":
                 return number_text(value)
-            case "index_expr":
+            case "index_expr":  # arithmetic on the loops' counters, used as a number
                 return self.index(value.index)
             case "nonnegative":
                 return f"{self.index(value.index)} >= 0"
-            case "host_scalar":
+            case "host_scalar":  # a number that the kernel's caller computes
                 return value.source
+            case "load" if args:  # its one argument is a mask, which says whether to read at all
+                return f"{self.element(value.buffer, value.index)} if {args[0]} else 0"
             case "load":
-                element = self.element(value.buffer, value.index)
-                return f"{element} if {args[0]} else 0" if args else element
-            case "check":
+                return self.element(value.buffer, value.index)
+            case "check":  # it passes its first argument on
                 return args[0]
             case "to_dtype":
-                return f"{dtype_name(value.dtype)}({args[0]})"
+                return self.call(dtype_name(value.dtype), args[0])
             case "bitcast":
-                return f"bitcast({args[0]}, {dtype_name(value.dtype)})"
+                return self.call("bitcast", args[0], dtype_name(value.dtype))
             case op if op in INFIX:
                 return f"{bracket(args[0])} {INFIX[op]} {bracket(args[1])}"
-        return f"{value.op}({', '.join(args)})"
+        return self.call(value.op, *args)
+
+    def call(self, function: str, *args: str) -> str:
+        return f"{function}({', '.join(args)})"
+
+    def statements(self, store: Store) -> list[str]:
+        """A store, under an `if` when it has a mask."""
+        mask = store.mask
+        if mask is None or (mask.op == "constant" and mask.number):
+            return [self.store(store)]
+        return [f"if {self.texts[mask]}:", f"    {self.store(store)}"]
 
     def store(self, store: Store) -> str:
-        target, value = self.element(store.buffer, store.index), self.texts[store.value]
-        if store.mode in ("max", "min"):
-            return f"{target} = {store.mode}({target}, {value})"
-        return f"{target} { {None: '=', 'sum': '+=', 'prod': '*='}[store.mode] } {value}"
+        """With a `mode`, the value is combined with what the element already holds."""
+        element, value = self.element(store.buffer, store.index), self.texts[store.value]
+        match store.mode:
+            case None:
+                return f"{element} = {value}"
+            case "sum":
+                return f"{element} += {value}"
+            case "prod":
+                return f"{element} *= {value}"
+            case "max" | "min":
+                return f"{element} = {store.mode}({element}, {value})"
 
     def element(self, buffer: Buffer, index: Expr) -> str:
+        """A buffer with no dimensions is written as a plain variable."""
         return f"{buffer.name}[{self.index(index)}]" if buffer.layout.size else buffer.name
 
     def index(self, index: Expr) -> str:
         return index_text(index, self.variable)
 
     def variable(self, var: Var) -> str:
+        """An `Indirect` stands in an index for a computed value, like `ids[i]` in `x[ids[i]]`."""
         return self.texts[var.value] if isinstance(var, Indirect) else var.name
 
 
-def signature_text(name: str, parameters: Sequence[str]) -> str:
-    line = f"def {name}({', '.join(parameters)}):"
-    broken = [f"def {name}(", *indent(f"{parameter}," for parameter in parameters), "):"]
-    return line if len(line) <= 100 else "\n".join(broken)
+def _users(body: LoopBody) -> dict[Value, list[Value | Store]]:
+    """What uses each value, in order. `v * v` counts as two uses of `v`."""
+    users: dict[Value, list[Value | Store]] = collections.defaultdict(list)
+    everything: list[Value | Store] = [*body.values, *body.stores]
+    for user in everything:
+        for operand in user.operands:
+            users[operand].append(user)
+    return users
 
 
-def nest(loops: Iterable[Any], lines: list[str]) -> list[str]:
-    for var in reversed(list(loops)):
-        lines = [f"for {var.name} in range({index_text(var.size)}):", *indent(lines)]
-    return lines
+def _values_in_indices(body: LoopBody) -> set[Value]:
+    """These get names, since pasting `a + b` into the index `4*...` would change its meaning."""
+    values: set[Value] = set()
+    for index in body.indices:
+        values.update(var.value for var in indirect_variables(index))
+    return values
+
+
+# Small pieces of text, which all the printers share.
+
+
+def bracket(text: str) -> str:
+    """`text` as an operand: `a + b` becomes `(a + b)`, but `f(a + b)` and `x[i + 1]` stay."""
+    depth = 0
+    for character in text:
+        if character in "([":
+            depth += 1
+        elif character in ")]":
+            depth -= 1
+        elif depth == 0 and character in " *-~":  # any other operator has spaces round it
+            return f"({text})"
+    return text
+
+
+def number_text(constant: Value) -> str:
+    """The fewest digits that give the constant back: `0.1`, not `0.10000000149011612`."""
+    if constant.dtype == torch.float32:
+        return str(numpy.float32(constant.number))
+    return repr(constant.number)
+
+
+def identifier(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", text)
+
+
+def tuple_text(items: Sequence[str]) -> str:
+    if len(items) == 1:
+        return f"({items[0]},)"
+    return f"({', '.join(items)})"
 
 
 def shape_text(sizes: Iterable[Expr]) -> str:
-    texts = [index_text(size) for size in sizes]
-    return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
+    return tuple_text([index_text(size) for size in sizes])
+
+
+def layout_text(layout: Layout) -> str:
+    """The size and the strides, as two arguments: `(2, 3), (3, 1)`."""
+    return f"{shape_text(layout.size)}, {shape_text(layout.stride)}"
 
 
 def declaration(buffer: Buffer) -> str:
+    """Such as `buf0: float32[2, 3] strides (3, 1)`."""
     if isinstance(buffer, Opaque):
         return f"{buffer.name}: object"
     size = ", ".join(map(index_text, buffer.layout.size))
-    strides = f" strides {shape_text(buffer.layout.stride)}" if buffer.layout.size else ""
-    return f"{buffer.name}: {dtype_name(buffer.dtype)}[{size}]{strides}"
+    text = f"{buffer.name}: {dtype_name(buffer.dtype)}[{size}]"
+    if not buffer.layout.size:
+        return text
+    return f"{text} strides {shape_text(buffer.layout.stride)}"
 
 
 def argument_text(argument: Any) -> str:
+    """An argument of a call to PyTorch, or a result of the graph."""
     if isinstance(argument, ReinterpretView):
         name, layout = argument.buffer.name, argument.layout
         if layout == argument.buffer.layout:
             return name
-        shapes = f"{shape_text(layout.size)}, {shape_text(layout.stride)}"
-        return f"reinterpret({name}, {shapes}, {index_text(layout.offset)})"
+        return f"reinterpret({name}, {layout_text(layout)}, {index_text(layout.offset)})"
     if isinstance(argument, list | tuple):
         return f"[{', '.join(map(argument_text, argument))}]"
-    if isinstance(argument, HostScalar):
-        return argument.source
-    return index_text(argument) if isinstance(argument, Expr) else repr(argument)
-
-
-def extern_text(call: ExternKernel) -> str:
-    arguments = [*map(argument_text, call.args)]
-    arguments += [f"{name}={argument_text(value)}" for name, value in call.kwargs.items()]
-    results = ", ".join(map(argument_text, call.results.values()))
-    return f"{results}{' = ' * bool(results)}{call.operator}({', '.join(arguments)})"
+    if isinstance(argument, Expr):
+        return index_text(argument)
+    return repr(argument)
 
 
 def operator_names(origins: Iterable[Origin]) -> list[str]:
-    """The operators' names, without their namespaces and overloads."""
-    parts = (origin.operator.split(".") for origin in origins)
-    return list(dict.fromkeys(part[min(1, len(part) - 1)] for part in parts))
+    """Each operator once, by its short name: `aten.add.Tensor` is `add`."""
+    names = []
+    for origin in origins:
+        parts = origin.operator.split(".")
+        names.append(parts[1] if len(parts) > 1 else parts[0])
+    return list(dict.fromkeys(names))
 
 
-def loops_text(operation: ComputedBuffer) -> list[str]:
-    printer, store = BodyPrinter(), operation.store
-    lines = nest(operation.inner, printer.body(operation.body))
-    if store.mode and not operation.is_scatter:
-        start = identity(store.mode, store.buffer.dtype)
-        lines.insert(0, f"{printer.element(store.buffer, store.index)} = {start}")
-    return nest(operation.outer, lines)
+def in_loops(loops: Sequence[LoopVar], lines: list[Line]) -> list[Line]:
+    """`lines` inside a `for` over each variable, of which the first is outermost."""
+    for var in reversed(loops):
+        lines = block(f"for {var.name} in range({index_text(var.size)}):", lines)
+    return lines
 
 
-def _checks_text(program: Program, after: ExternKernel | None) -> list[str]:
-    return [f"assert {check.condition}" for check in program.checks.get(after, ())]
-
-
-def program_text(program: Program) -> str:
-    inputs: Mapping[str, Any] = program.inputs
-    lines = [f"input {declaration(v) if isinstance(v, Buffer) else n}" for n, v in inputs.items()]
-    lines += [f"constant {declaration(buffer)}" for buffer in program.constants]
-    lines += _checks_text(program, after=None)
-    declared = {value for value in inputs.values() if isinstance(value, Buffer)}
-    for operation in program.operations:
-        lines += ["", f"# {operation.name}: {', '.join(operator_names(operation.origins))}"]
-        lines += [declaration(buffer) for buffer in operation.writes if buffer not in declared]
-        declared.update(operation.writes)
-        if isinstance(operation, ExternKernel):
-            lines += [extern_text(operation), *_checks_text(program, after=operation)]
-        else:
-            lines += loops_text(operation)
-    return "\n".join([*lines, "", f"return {', '.join(map(argument_text, program.outputs))}"])
+def signature_lines(name: str, parameters: Sequence[str]) -> list[Line]:
+    text = f"def {name}({', '.join(parameters)}):"
+    if len(text) <= LONGEST_SIGNATURE:
+        return [Line(text)]
+    one_each = [Line(f"{parameter},") for parameter in parameters]
+    return [Line(f"def {name}("), *indent(one_each), Line("):")]

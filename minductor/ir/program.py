@@ -18,7 +18,10 @@ from torch.utils._pytree import tree_leaves
 
 from ..options import Options
 from ..records import Decision, Origin
+from .dtypes import identity
 from .layout import Buffer, ReinterpretView
+from .lines import BLANK, Line, belonging_to, nodes_of, text_of
+from .printer import BodyPrinter, argument_text, declaration, in_loops, operator_names
 from .symbols import LoopVar
 from .values import LoopBody, Store
 
@@ -33,6 +36,9 @@ class HostScalar:
 
     source: str
     dtype: torch.dtype
+
+    def __repr__(self) -> str:
+        return self.source
 
 
 class AliasView(ReinterpretView):
@@ -74,6 +80,15 @@ class ComputedBuffer:
     def writes(self) -> list[Buffer]:
         return [self.store.buffer]
 
+    @property
+    def lines(self) -> list[Line]:
+        printer, store = BodyPrinter(), self.store
+        lines = in_loops(self.inner, printer.body(self.body))
+        if store.mode and not self.is_scatter:  # a reduction, which starts from nothing
+            start = identity(store.mode, store.buffer.dtype)
+            lines.insert(0, Line(f"{printer.element(store.buffer, store.index)} = {start}"))
+        return in_loops(self.outer, lines)
+
 
 @dataclass(frozen=True, eq=False)
 class ExternKernel:
@@ -106,6 +121,15 @@ class ExternKernel:
     def writes(self) -> list[Buffer]:
         return [*buffers_in(self.results), *self.mutates]
 
+    @property
+    def lines(self) -> list[Line]:
+        arguments = [argument_text(value) for value in self.args]
+        arguments += [f"{name}={argument_text(value)}" for name, value in self.kwargs.items()]
+        text = f"{self.operator}({', '.join(arguments)})"
+        if self.results:
+            text = f"{', '.join(map(argument_text, self.results.values()))} = {text}"
+        return [Line(text, nodes_of(self.origins))]
+
 
 Operation = ComputedBuffer | ExternKernel
 
@@ -130,6 +154,8 @@ class Program:
     # A size is known from the start, or else after a barrier. Its checks are made just then.
     checks: dict[ExternKernel | None, dict[SizeCheck, None]] = field(default_factory=dict)
     last_barrier: ExternKernel | None = None
+    input_nodes: dict[str, str] = field(default_factory=dict)  # an input's name -> its FX node's
+    output_node: str = ""
 
     def new_name(self, prefix: str) -> str:
         return f"{prefix}{next(self.numbers.setdefault(prefix, itertools.count()))}"
@@ -137,10 +163,35 @@ class Program:
     def add_checks(self, checks: list[SizeCheck]) -> None:
         self.checks.setdefault(self.last_barrier, {}).update(dict.fromkeys(checks))
 
-    def __repr__(self) -> str:
-        from .printer import program_text  # which builds on this module
+    @property
+    def lines(self) -> list[Line]:
+        lines = []
+        for name, value in self.inputs.items():
+            text = declaration(value) if isinstance(value, Buffer) else name
+            lines.append(Line(f"input {text}", frozenset([self.input_nodes.get(name, "")])))
+        lines += [Line(f"constant {declaration(buffer)}") for buffer in self.constants]
+        lines += self._check_lines(after=None)
+        declared = set(buffers_in(self.inputs))
+        for operation in self.operations:
+            paragraph = [
+                Line(f"# {operation.name}: {', '.join(operator_names(operation.origins))}")
+            ]
+            for buffer in operation.writes:
+                if buffer not in declared:
+                    paragraph.append(Line(declaration(buffer), declares=buffer.name))
+            declared.update(operation.writes)
+            paragraph += operation.lines
+            if isinstance(operation, ExternKernel):
+                paragraph += self._check_lines(after=operation)
+            lines += [BLANK, *belonging_to(operation.origins, paragraph)]
+        outputs = ", ".join(map(argument_text, self.outputs))
+        return [*lines, BLANK, Line(f"return {outputs}", frozenset([self.output_node]))]
 
-        return program_text(self)
+    def _check_lines(self, after: ExternKernel | None) -> list[Line]:
+        return [Line(f"assert {check.condition}") for check in self.checks.get(after, ())]
+
+    def __repr__(self) -> str:
+        return text_of(self.lines)
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,8 @@ class GraphLowering:
     def run(self) -> Program:
         placeholders = self.stage.graph.find_nodes(op="placeholder")
         names = dict(zip(placeholders, _input_names(placeholders), strict=True))
+        self.program.input_nodes = {name: node.name for node, name in names.items()}
+        self.program.output_node = self.stage.graph.output_node().name
         self.program.bindings = self.fakes.sizes.bind(
             reading for node in names for reading in readings(node.meta.get("val"), names[node])
         )

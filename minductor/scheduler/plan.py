@@ -13,7 +13,8 @@ import torch
 from sympy import Expr, sympify
 
 from ..ir.layout import Buffer
-from ..ir.printer import BodyPrinter, declaration, indent, nest
+from ..ir.lines import Line, belonging_to, block, indent, text_of
+from ..ir.printer import BodyPrinter, declaration, in_loops
 from ..ir.symbols import ZERO, LoopVar, SizeVar, index_text, variables
 from ..ir.values import LoopBody, Value
 from ..records import Origin
@@ -125,15 +126,25 @@ class KernelPlan:
         return list(dict.fromkeys(value for value in values if value.op == "host_scalar"))
 
     @property
+    def has_checks(self) -> bool:
+        """Whether it can find a fault, such as an index that is out of range."""
+        values = (value for body in bodies(self.steps) for value in body.values)
+        return any(value.op == "check" for value in values)
+
+    @property
     def scalar_parameters(self) -> dict[str, str]:
         """The source of each size and host scalar, and a name for it inside the kernel."""
         sources = [var.name for var in self.sizes] + [v.source for v in self.host_scalars]
         return {s: s if s.isidentifier() else f"scalar{k}" for k, s in enumerate(sources)}
 
+    @property
+    def lines(self) -> list[Line]:
+        lines = [Line(f"local {declaration(buffer)}") for buffer in self.locals]
+        lines = in_loops(self.outer, lines + _step_lines(self.steps, BodyPrinter()))
+        return belonging_to(self.origins, [Line(f"kernel {self.name}:"), *indent(lines)])
+
     def __repr__(self) -> str:
-        lines = [f"local {declaration(buffer)}" for buffer in self.locals]
-        lines = nest(self.outer, lines + _steps_text(self.steps, BodyPrinter()))
-        return "\n".join([f"kernel {self.name}:", *indent(lines)])
+        return text_of(self.lines)
 
 
 def range_text(loop: Loop, text: Callable[[Expr], str] = index_text) -> str:
@@ -141,11 +152,11 @@ def range_text(loop: Loop, text: Callable[[Expr], str] = index_text) -> str:
     return f"for {loop.var.name} in range({', '.join(map(text, limits))}):"
 
 
-def _steps_text(steps: Sequence[Step], printer: BodyPrinter) -> list[str]:
+def _step_lines(steps: Sequence[Step], printer: BodyPrinter) -> list[Line]:
     lines = []
     for step in steps:
         if isinstance(step, Loop):
-            lines += [range_text(step), *indent(_steps_text(step.steps, printer))]
+            lines += block(range_text(step), _step_lines(step.steps, printer))
         else:
             lines += printer.body(step)
     return lines

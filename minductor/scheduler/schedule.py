@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from ..frontend.graphs import operator_name
-from ..ir.printer import extern_text
+from ..ir.lines import Line, paragraphs, text_of
 from ..ir.program import ComputedBuffer, Program, buffers_in
 from ..records import Decision, Fallback
 from .dependencies import DependencyGraph, Node, live_operations
@@ -40,16 +40,22 @@ class Schedule:
         calls = [task for task in self.tasks if not isinstance(task, KernelPlan)]
         return [Fallback(operator_name(c.operator), c.reason, c.origins[0]) for c in calls]
 
-    def handovers(self, position: int) -> list[str]:
-        """A line for each buffer that this task takes over, without which it reads from nowhere."""
+    @property
+    def lines(self) -> list[Line]:
+        groups = [self._handovers(k) + task.lines for k, task in enumerate(self.tasks)]
+        return paragraphs(groups) or [Line("nothing to run")]
+
+    def _handovers(self, position: int) -> list[Line]:
+        """A kernel that overwrites its operand reads it under the result's name. These say so."""
         task, reuses = self.tasks[position], self.memory.reuses
-        taken = (b for b in self.memory.allocate[position] if b in reuses and b in task.reads)
-        return [f"{buffer.name} = {reuses[buffer].name}  # to be overwritten" for buffer in taken]
+        lines = []
+        for buffer in self.memory.allocate[position]:
+            if buffer in reuses and buffer in task.reads:
+                lines.append(Line(f"{buffer.name} = {reuses[buffer].name}  # to be overwritten"))
+        return lines
 
     def __repr__(self) -> str:
-        texts = (repr(t) if isinstance(t, KernelPlan) else extern_text(t) for t in self.tasks)
-        blocks = ("\n".join([*self.handovers(k), text]) for k, text in enumerate(texts))
-        return "\n\n".join(blocks) or "nothing to run"
+        return text_of(self.lines)
 
 
 def schedule(

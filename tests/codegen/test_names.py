@@ -6,7 +6,7 @@ import pytest
 import torch
 from support import check
 
-from minductor.codegen.wrapper import comment
+from minductor.codegen.kernel import comment
 from minductor.records import Origin
 
 NAMES = "range start stop exp buf0 i0 t0 s0 torch call args kernel float32 in_x größe 张量 _ __"

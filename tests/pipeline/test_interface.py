@@ -77,6 +77,7 @@ def test_explain_shows_every_stage(args):
         "simplified": "aten.erf.default",
         "ir": "in_x[33*i0 + i1] + in_bias[i1]",
         "schedule": f"kernel {graph.kernels[0].name}:",
+        "optimised": "# skipped ",
         "code": graph.kernels[0].source,
     }
     assert graph.kind == "inference"

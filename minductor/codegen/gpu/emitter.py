@@ -1,78 +1,112 @@
-"""Prints a `BlockPlan` as a Triton kernel, and the statement that launches it."""
+"""Prints a `BlockPlan` as a Triton kernel, and the line that launches it.
+
+Many copies of a kernel, called programs, run at once. Each finds its own block of iterations from
+its number, and masks those that lie past the end. For `y = sin(a)` on 100 elements:
+
+    def fused_sin_0(a, y, XBLOCK: tl.constexpr):
+        x = tl.program_id(0) * XBLOCK + tl.arange(0, XBLOCK)
+        xmask = x < 100
+        t0 = libdevice.sin(tl.load(a + x, xmask, other=0))
+        tl.store(y + x, t0, xmask)
+
+This file writes the frame and the loops, and `printer.py` the bodies. Inductor's is `TritonKernel`.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from sympy import Expr
 
 from ...ir.dtypes import computation_dtype
-from ...ir.printer import indent, signature_text
+from ...ir.lines import Line, block, indent, text_of
+from ...ir.printer import signature_lines
 from ...ir.symbols import LoopVar, index_text
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies
 from ..target import KernelCode
 from .blocks import BlockPlan, Style
-from .printer import BARRIER, TritonPrinter, across_lanes, triton_type
+from .printer import BARRIER, TritonPrinter, block_size_name, triton_type
 
-IMPORTS = {
-    "tl.": "import triton.language as tl",
-    "libdevice.": "from triton.language.extra import libdevice",
-    "helpers.": "from minductor.runtime.gpu import helpers",
-    "@triton_kernel": "from minductor.runtime.gpu.launcher import triton_kernel",
-}
 POINTER_TYPES = {
-    **{torch.bool: "*i1", torch.uint8: "*u8", torch.int8: "*i8", torch.int16: "*i16"},
-    **{torch.int32: "*i32", torch.int64: "*i64", torch.float16: "*fp16", torch.bfloat16: "*bf16"},
-    **{torch.float32: "*fp32", torch.float64: "*fp64"},
+    torch.bool: "*i1",
+    torch.uint8: "*u8",
+    torch.int8: "*i8",
+    torch.int16: "*i16",
+    torch.int32: "*i32",
+    torch.int64: "*i64",
+    torch.float16: "*fp16",
+    torch.bfloat16: "*bf16",
+    torch.float32: "*fp32",
+    torch.float64: "*fp64",
 }
+
+# Half the range of an int32, which leaves room for the last block to overhang its axis.
+MAX_32_BIT_INDEX = 2**30
+
+
+@dataclass(frozen=True)
+class _Parameter:
+    name: str
+    type: str  # as Triton's compiler spells it
+    argument: str  # what the wrapper passes
+    unpack: str = ""  # for a scalar: an expression that gives it its own type again
 
 
 def emit_kernel(blocked: BlockPlan) -> KernelCode:
     plan = blocked.plan
     printer = TritonPrinter(blocked, plan.scalar_parameters)
-    signature, arguments, prologue = _parameters(blocked, printer)
-    blocks = zip(printer.block_axes, blocked.blocks, strict=False)
-    constexprs = {_block(axis): size for axis, size in blocks}
-    settings = [
-        f"signature={signature},",
-        f"constexprs={constexprs},",
-        f"num_warps={blocked.num_warps},",
-    ]
-    header = signature_text(
-        plan.name, [*signature, *(f"{name}: tl.constexpr" for name in constexprs)]
-    )
-    body = indent(prologue + _KernelBody(blocked, printer).lines())
-    source = "\n".join(["@triton_kernel(", *indent(settings), ")", header, *body])
+    parameters = _pointer_parameters(blocked) + _scalar_parameters(plan, printer)
+    signature = {parameter.name: parameter.type for parameter in parameters}
+    if plan.has_checks:
+        signature["faults"] = "*i32"  # which the launcher supplies, and reads afterwards
+    block_sizes = zip(printer.block_axes, blocked.blocks, strict=False)
+    constexprs = {block_size_name(axis): size for axis, size in block_sizes}
 
+    printer.imports.add("from minductor.runtime.gpu.launcher import triton_kernel")
+    settings = {"signature": signature, "constexprs": constexprs, "num_warps": blocked.num_warps}
+    decorator = block("@triton_kernel(", [Line(f"{k}={v},") for k, v in settings.items()])
+    names = [*signature, *(f"{name}: tl.constexpr" for name in constexprs)]
+    body = [Line(f"{p.name} = {p.unpack}") for p in parameters if p.unpack]
+    body += _KernelBody(blocked, printer).lines()
+    lines = (*decorator, Line(")"), *signature_lines(plan.name, names), *indent(body))
+
+    arguments = [parameter.argument for parameter in parameters]
     arguments.append(f"sizes=[{', '.join(index_text(axis.size) for axis in plan.outer)}]")
-    imports = tuple(statement for name, statement in IMPORTS.items() if name in source)
-    return KernelCode(source, f"{plan.name}({', '.join(arguments)})", imports)
+    launch = f"{plan.name}({', '.join(arguments)})"
+    imports = tuple(sorted(printer.imports))
+    return KernelCode(text_of(lines), launch, imports, language="Triton", lines=lines)
 
 
-def _parameters(
-    blocked: BlockPlan, printer: TritonPrinter
-) -> tuple[dict[str, str], list[str], list[str]]:
-    """The parameters' types, the wrapper's arguments, and statements that unpack the scalars."""
-    plan = blocked.plan
-    signature, arguments, prologue = {}, [], []
-    scalars = [(printer.parameters[var.name], var.name, torch.int64) for var in plan.sizes]
-    scalars += [(printer.parameters[v.source], v.source, v.dtype) for v in plan.host_scalars]
+def _pointer_parameters(blocked: BlockPlan) -> list[_Parameter]:
+    parameters = []
+    for buffer in blocked.plan.buffers:
+        if buffer.device != blocked.plan.device:
+            continue
+        argument = buffer.name
+        if buffer in blocked.spilled:  # the wrapper has no such buffer, so the launch makes one
+            size, device = index_text(buffer.layout.numel), str(buffer.device)
+            argument = f"torch.empty({size}, dtype={buffer.dtype}, device={device!r})"
+        parameters.append(_Parameter(buffer.name, POINTER_TYPES[buffer.dtype], argument))
+    return parameters
+
+
+def _scalar_parameters(plan: KernelPlan, printer: TritonPrinter) -> list[_Parameter]:
+    """Triton would narrow a number to 32 bits, so each is sent as an int64: a float as its bits."""
+
+    def scalar(name: str, source: str, dtype: torch.dtype) -> _Parameter:
+        if dtype.is_floating_point:
+            unpack = printer.helper("float_from_bits", name, triton_type(dtype))
+            return _Parameter(name, "i64", f"float({source})", unpack)
+        return _Parameter(name, "i64", source, f"tl.cast({name}, {triton_type(dtype)})")
+
+    names = printer.parameters
+    parameters = [scalar(names[size.name], size.name, torch.int64) for size in plan.sizes]
+    parameters += [scalar(names[v.source], v.source, v.dtype) for v in plan.host_scalars]
     for buffer in plan.buffers:
         if buffer.device != plan.device:  # a CPU scalar beside GPU tensors
-            scalars.append((buffer.name, f"{buffer.name}.item()", computation_dtype(buffer.dtype)))
-            continue
-        signature[buffer.name] = POINTER_TYPES[buffer.dtype]
-        size, device = index_text(buffer.layout.numel), str(buffer.device)
-        scratch = f"torch.empty({size}, dtype={buffer.dtype}, device={device!r})"
-        arguments.append(scratch if buffer in blocked.spilled else buffer.name)
-    for name, source, dtype in scalars:
-        # Triton would narrow a number to 32 bits. The launcher sends a float as its 64 bits.
-        signature[name] = "i64"
-        arguments.append(f"float({source})" if dtype.is_floating_point else source)
-        unpack = "helpers.float_from_bits" if dtype.is_floating_point else "tl.cast"
-        prologue.append(f"{name} = {unpack}({name}, {triton_type(dtype)})")
-    if any(value.op == "check" for body in bodies(plan.steps) for value in body.values):
-        signature["faults"] = "*i32"  # which the launcher supplies, and reads afterwards
-    return signature, arguments, prologue
+            dtype = computation_dtype(buffer.dtype)
+            parameters.append(scalar(buffer.name, f"{buffer.name}.item()", dtype))
+    return parameters
 
 
 class _KernelBody:
@@ -82,85 +116,94 @@ class _KernelBody:
         self.needs_barriers = _revisits_memory(blocked.plan)
         self.widen = "" if _fits_32_bits(blocked) else ".to(tl.int64)"
 
-    def lines(self) -> list[str]:
+    def lines(self) -> list[Line]:
         x, *others = self.axes
         program = f"tl.program_id(0){self.widen}"
-        if self.style is Style.TILED:
-            lines = [f"x_blocks = tl.cdiv({self.printer.index(x.size)}, XBLOCK)"]
-            lines += self.axis(x, f"{program} % x_blocks * XBLOCK + ")
-            lines += self.axis(others[0], f"{program} // x_blocks * YBLOCK + ")
+        if self.style is Style.TILED:  # the programs are numbered along x first, and then along y
+            lines = [Line(f"x_blocks = tl.cdiv({self.printer.index(x.size)}, XBLOCK)")]
+            lines += self.axis(x, start=f"{program} % x_blocks * XBLOCK")
+            lines += self.axis(others[0], start=f"{program} // x_blocks * YBLOCK")
         else:
-            lines = self.axis(x, f"{program} * XBLOCK + ")
-        if self.style is Style.PERSISTENT:
-            lines += self.axis(others[0], "")
+            lines = self.axis(x, start=f"{program} * XBLOCK")
+        if self.style is Style.PERSISTENT:  # one block holds the whole row
+            lines += self.axis(others[0])
         return lines + self.steps(self.plan.steps, self.plan.outer)
 
-    def steps(self, steps: Sequence[Step], axes: tuple[LoopVar, ...], depth: int = 0) -> list[str]:
+    def steps(self, steps: Sequence[Step], axes: tuple[LoopVar, ...], depth: int = 0) -> list[Line]:
         """`depth` counts the loops round these steps that take one iteration at a time."""
         lines = []
         for position, step in enumerate(steps):
-            if self.needs_barriers and (position or depth):  # another step may just have run
+            follows_a_step = position > 0 or depth > 0  # in a loop, the first follows the last
+            if self.needs_barriers and follows_a_step:
                 lines.append(BARRIER)
             if not isinstance(step, Loop):
-                lines += self.printer.lines(step, axes)
+                lines += self.printer.body_over(step, axes)
             elif step.var in self.printer.block_axes:
                 lines += self.along_row(step, depth)
             else:
                 lines += self.one_at_a_time(step, depth)
         return lines
 
-    def axis(self, var: LoopVar, start: str, stop: Expr | None = None) -> list[str]:
-        stop = var.size if stop is None else stop
-        shape = ("[:, None]", "[None, :]")[self.axes.index(var)] * (
-            len(self.printer.block_axes) - 1
-        )
-        return [
-            f"{var.name} = {start}tl.arange(0, {_block(var)}){self.widen}{shape}",
-            f"{var.name}mask = {var.name} < {self.printer.index(stop)}",
-        ]
+    def axis(self, var: LoopVar, start: str = "", stop: Expr | None = None) -> list[Line]:
+        """Make `var` a block of positions from `start`, and give it a mask for those in range."""
+        positions = f"tl.arange(0, {block_size_name(var)}){self.widen}"
+        if len(self.printer.block_axes) == 2:  # a column and a row, which broadcast to a rectangle
+            positions += "[:, None]" if var == self.axes[0] else "[None, :]"
+        if start:
+            positions = f"{start} + {positions}"
+        limit = self.printer.index(var.size if stop is None else stop)
+        return [Line(f"{var.name} = {positions}"), Line(f"{var.name}mask = {var.name} < {limit}")]
 
-    def one_at_a_time(self, loop: Loop, depth: int) -> list[str]:
-        name, start, stop = loop.var.name, *map(self.printer.index, (loop.start, loop.stop))
-        inside = self.steps(loop.steps, self.plan.outer, depth + 1)
-        return [
-            f"for {name}_step in range({start}, {stop}):",
-            *indent([f"{name} = tl.cast({name}_step, tl.int64)", *inside]),
-        ]
+    def one_at_a_time(self, loop: Loop, depth: int) -> list[Line]:
+        name = loop.var.name
+        start, stop = self.printer.index(loop.start), self.printer.index(loop.stop)
+        inside = [Line(f"{name} = tl.cast({name}_step, tl.int64)")]
+        inside += self.steps(loop.steps, self.plan.outer, depth + 1)
+        return block(f"for {name}_step in range({start}, {stop}):", inside)
 
-    def along_row(self, loop: Loop, depth: int) -> list[str]:
-        lines = self.steps(loop.steps, self.axes)
+    def along_row(self, loop: Loop, depth: int) -> list[Line]:
+        """One pass over a row, a block at a time. Each lane of the block keeps its own total.
+
+        for r in range(n):              total_lanes = tl.full(..., 0.0)
+            total += a[r]       ->      for start in range(0, n, RBLOCK):
+                                            r = start + tl.arange(0, RBLOCK)
+                                            total_lanes = total_lanes + ...
+                                        total = helpers.row_sum(total_lanes)
+        """
+        printer = self.printer
+        inside = self.steps(loop.steps, self.axes)
         if self.style is Style.PERSISTENT:
-            return lines
-        start, stop = map(self.printer.index, (loop.start, loop.stop))
+            return inside
+        reductions = {}
+        for body in bodies(loop.steps):
+            reductions.update({store.buffer.name: store for store in body.stores if store.mode})
+        before, after = [], []
+        for name, store in reductions.items():
+            before.append(Line(f"{name}_lanes = {printer.empty_lanes(store)}"))
+            after.append(Line(f"{name} = {printer.across_lanes(store, f'{name}_lanes')}"))
         # A counter outlives its loop, and Triton would not let a deeper loop change its type.
         counter = f"start{depth}" if depth else "start"
-        stores = [store for body in bodies(loop.steps) for store in body.stores]
-        sums = {f"{s.buffer.name}_lanes": s for s in stores if s.mode is not None}
-        return [
-            *(f"{lanes} = {self.printer.lanes(store)}" for lanes, store in sums.items()),
-            f"for {counter} in range({start}, {stop}, RBLOCK):",
-            *indent(self.axis(loop.var, f"{counter} + ", loop.stop) + lines),
-            *(
-                f"{store.buffer.name} = {across_lanes(store, lanes)}"
-                for lanes, store in sums.items()
-            ),
-        ]
+        start, stop = printer.index(loop.start), printer.index(loop.stop)
+        header = f"for {counter} in range({start}, {stop}, RBLOCK):"
+        return before + block(header, self.axis(loop.var, counter, loop.stop) + inside) + after
 
 
 def _revisits_memory(plan: KernelPlan) -> bool:
     """Whether a tensor that the kernel writes is also read, or written by a second store."""
-    stores = [s for body in bodies(plan.steps) for s in body.stores if s.buffer in plan.writes]
-    return len(stores) > len(plan.writes) or not set(plan.reads).isdisjoint(plan.writes)
-
-
-def _block(axis: LoopVar) -> str:
-    return f"{axis.name.upper()}BLOCK"
+    stores = 0
+    for body in bodies(plan.steps):
+        stores += sum(store.buffer in plan.writes for store in body.stores)
+    return stores > len(plan.writes) or not set(plan.reads).isdisjoint(plan.writes)
 
 
 def _fits_32_bits(blocked: BlockPlan) -> bool:
     """Whether no step of any index can overflow. A GPU divides 64-bit integers slowly."""
-    indices = [*blocked.axes, *(i for body in bodies(blocked.plan.steps) for i in body.indices)]
-    return not blocked.plan.sizes and all(_magnitude(index) < 2**30 for index in indices)
+    if blocked.plan.sizes:  # a symbolic size could be anything
+        return False
+    indices = list(blocked.axes)
+    for body in bodies(blocked.plan.steps):
+        indices += body.indices
+    return all(_magnitude(index) < MAX_32_BIT_INDEX for index in indices)
 
 
 def _magnitude(expr: Expr) -> Expr:

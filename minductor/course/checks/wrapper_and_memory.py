@@ -7,7 +7,7 @@ from unittest import mock
 
 import torch
 
-from ...codegen.wrapper import WrapperWriter
+from ...codegen.wrapper_printer import WrapperPrinter
 from ...ir.layout import Buffer
 from ...ir.program import Program, buffers_in
 from ...scheduler import schedule
@@ -181,13 +181,11 @@ def plan_arena(answer: Callable[..., Any]) -> str:
             slices[buffer] = arena.as_strided(size, stride, offsets[buffer.name])
         ratios.append(length / least)
 
-    allocate = WrapperWriter.allocate
+    empty = WrapperPrinter.empty
 
-    def from_arena(writer: WrapperWriter, buffer: Buffer, dead: Buffer | None) -> list[str]:
-        if buffer in slices:
-            return [f"{buffer.name} = {writer.keep(slices[buffer])}"]
-        return allocate(writer, buffer, dead)
+    def from_arena(printer: WrapperPrinter, buffer: Buffer) -> str:
+        return printer.keep(slices[buffer]) if buffer in slices else empty(printer, buffer)
 
-    with _editing_plans(edit), mock.patch.object(WrapperWriter, "allocate", from_arena):
+    with _editing_plans(edit), mock.patch.object(WrapperPrinter, "empty", from_arena):
         _compile_examples()
     return f"Three wrappers ran in your arenas. The worst is {max(ratios):.2f} times the bound."

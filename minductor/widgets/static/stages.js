@@ -13,8 +13,10 @@ const STAGES = {
   simplified: ["Simplified", "after the graph passes"],
   ir: ["Loop IR", "one loop nest for each buffer"],
   schedule: ["Schedule", "after fusion"],
+  optimised: ["Optimised", "after the target's own rewrites"],
   code: ["Code", "what runs"],
 };
+const BY_TARGET = ["optimised", "code"];
 const SIDES = ["left", "right"];
 const RIBBON_WIDTH = 26;
 
@@ -80,9 +82,9 @@ export class StagesView {
     return { element, chooser, caption, next, body };
   }
 
-  /** Which of the trace's listings shows a stage. The code has one for each target. */
+  /** Which of the trace's listings shows a stage. The last two have one for each target. */
   listingOf(name, graph = this.app.graph) {
-    return (name === "code" && graph.targets[this.app.state.target]) || graph.stages[name];
+    return graph.targets[this.app.state.target]?.[name] ?? graph.stages[name];
   }
 
   open(side, name) {
@@ -100,7 +102,7 @@ export class StagesView {
     listing.id = id;
     app.state[side] = pane.chooser.value = name;
     this.listings[side] = listing;
-    fill(pane.caption, name === "code" ? this.targetSwitch(side) : STAGES[name][1]);
+    fill(pane.caption, BY_TARGET.includes(name) ? this.targetSwitch(side) : STAGES[name][1]);
     fill(pane.body, listing.element);
     if (hadFocus) listing.element.focus({ preventScroll: true });
     if (this.listings.right) this.light();
@@ -110,12 +112,14 @@ export class StagesView {
     const { graph, state } = this.app;
     const choose = (target) => {
       state.target = target;
-      this.open(side, "code");
+      for (const one of SIDES) {
+        if (BY_TARGET.includes(state[one])) this.open(one, state[one]);
+      }
       this.panes[side].caption.querySelector("[aria-pressed=true]").focus({ preventScroll: true });
     };
     const isOpen = (id) => id === this.listingOf("code");
-    const buttons = Object.entries(graph.targets).map(([target, id]) =>
-      button(target, () => choose(target), { "aria-pressed": isOpen(id) }),
+    const buttons = Object.entries(graph.targets).map(([target, stages]) =>
+      button(target, () => choose(target), { "aria-pressed": isOpen(stages.code) }),
     );
     return [
       html("span", { class: "switch" }, buttons),

@@ -1,0 +1,121 @@
+"""The statements of a wrapper, as data.
+
+The wrapper is the function `call` of a generated module, which allocates buffers and runs kernels.
+`wrapper.py` chooses its statements, and `wrapper_printer.py` spells them. In between, a tool can
+read them or add to them, as the profiler adds a stopwatch. Each docstring shows how one is printed.
+Inductor's are the subclasses of `WrapperLine`, in `codegen/wrapper.py`.
+"""
+
+from dataclasses import dataclass
+
+from ..ir.layout import Buffer
+from ..ir.program import ExternKernel, SizeCheck
+from ..records import GraphKind, Origin
+from ..scheduler.schedule import Schedule
+from .kernel import Kernel
+
+
+@dataclass(frozen=True)
+class InputsLine:
+    """`x, y, = args`, and then `args.clear()`, so that the caller no longer keeps them alive."""
+
+
+@dataclass(frozen=True)
+class BindLine:
+    """`s0 = x.size(0)`: gives a symbolic size its value for this call."""
+
+    symbol: str
+    source: str
+
+
+@dataclass(frozen=True)
+class CheckLine:
+    """`require(s0 <= s1, "...")`"""
+
+    check: SizeCheck
+
+
+@dataclass(frozen=True)
+class ConformLine:
+    """`x = conform(x, ...)`: makes sure that an input has the strides that kernels expect."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
+class AllocateLine:
+    """`buf0 = empty_cpu(size, stride, dtype)`"""
+
+    buffer: Buffer
+    origins: tuple[Origin, ...]  # of the task that will fill it
+
+
+@dataclass(frozen=True)
+class ReuseLine:
+    """`buf2 = buf0`, and then `del buf0`: a new buffer takes over the memory of a dead one."""
+
+    buffer: Buffer
+    dead: Buffer
+    origins: tuple[Origin, ...]
+
+
+@dataclass(frozen=True)
+class KernelCallLine:
+    """`fused_sin_0(x, buf0, steps=4)`: launches a generated kernel."""
+
+    kernel: Kernel
+
+
+@dataclass(frozen=True)
+class ExternKernelLine:
+    """`buf1 = torch.ops.aten.cumsum.default(buf0, 0)`: calls ATen."""
+
+    call: ExternKernel
+    checked: frozenset[Buffer]  # the results that go through `conform`
+
+
+@dataclass(frozen=True)
+class FreeLine:
+    """`del buf0, buf1`"""
+
+    buffers: tuple[Buffer, ...]
+
+
+@dataclass(frozen=True)
+class ReturnLine:
+    """`return (buf2,)`"""
+
+
+@dataclass(frozen=True)
+class PythonLine:
+    """Any line of Python. The compiler makes none; they are for tools to add."""
+
+    text: str
+
+
+WrapperLine = (
+    InputsLine
+    | BindLine
+    | CheckLine
+    | ConformLine
+    | AllocateLine
+    | ReuseLine
+    | KernelCallLine
+    | ExternKernelLine
+    | FreeLine
+    | ReturnLine
+    | PythonLine
+)
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """It has one `KernelCallLine` or `ExternKernelLine` for each task of the schedule, in order."""
+
+    kind: GraphKind
+    schedule: Schedule
+    statements: tuple[WrapperLine, ...]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [line.kernel for line in self.statements if isinstance(line, KernelCallLine)]
