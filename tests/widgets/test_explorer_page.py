@@ -19,7 +19,7 @@ expect = playwright.expect
 
 PATIENCE = 60_000  # milliseconds
 VIEWS = ("stages", "fusion", "index", "memory", "profile")
-STAGES = ("captured", "aten", "decomposed", "simplified", "ir", "schedule", "code")
+STAGES = ("captured", "aten", "decomposed", "simplified", "ir", "schedule", "optimised", "code")
 INTERPRETED = {"target": "interpreter"}
 WITHOUT_NOTES = """lines => lines.map(line => [...line.childNodes]
     .filter(part => part.className !== "note").map(part => part.textContent).join("").trimEnd())"""
@@ -127,6 +127,16 @@ def test_a_line_of_a_kernel_lights_what_it_came_from(visit, trace, target):
     assert lit(page, "left") == ["return torch.softmax(h, dim=-1)"]
     assert operators(lit_in(page, "aten")) == ["_softmax"]
     assert operators(lit_in(page, "decomposed")) == ["sub", "exp"]
+
+
+def test_the_switch_changes_a_targets_rewrites_and_its_code_together(visit, trace):
+    page = visit(trace.show(left="optimised", right="code"))
+    left, right = (page.locator(f"[data-side={side}] .listing") for side in ("left", "right"))
+    expect(left).to_contain_text("unrolling: ")
+    page.locator("[data-side=left]").get_by_role("button", name="Triton").click()
+    expect(left).to_contain_text("for x in range(")
+    expect(left).not_to_contain_text("unrolling: ")
+    expect(right).to_contain_text("tl.store")
 
 
 def test_views_and_removed_nodes_are_accounted_for(visit, trace):
