@@ -1,15 +1,24 @@
-"""Two names in; the reason that they are, or are not, in one kernel out.
+"""Explains why two operations are in one kernel, or why they are not.
+
+The scheduler *fuses* loop nests into kernels, and records a decision for each pair that it refuses.
+A refusal may be overtaken by a later fusion, so the one that counts is between the two nests as
+they finally are. If there is none, the pair was never tried, and this file works out why.
 
 Inductor logs its refusals under `TORCH_LOGS=fusion`, through `WhyNoFuse` in `scheduler.py`.
 """
 
+import itertools
 from dataclasses import dataclass
 
 from ..frontend.graphs import operator_name
 from ..graph_trace import GraphTrace
+from ..ir.program import ExternKernel
 from ..scheduler.dependencies import Node
 from ..scheduler.legality import shared_accesses
 from ..scheduler.nests import LoopNest
+from ..scheduler.schedule import Schedule
+
+MAX_NAMES_SUGGESTED = 20  # in the message for an unknown name
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,18 +35,21 @@ class Verdict:
 
 
 def why_not(graph: GraphTrace, a: str, b: str) -> Verdict:
+    """Give the verdict on two names. Each is of an operation, a kernel, a buffer or an FX node."""
     schedule = graph.stages["schedule"]
-    found = [_positions(graph, name) for name in (a, b)]
-    for position in found[0]:
-        if position in found[1] and isinstance(schedule.fused[position], LoopNest):
+    positions_of_a, positions_of_b = _positions(schedule, a), _positions(schedule, b)
+    for position in positions_of_a:
+        if position in positions_of_b and isinstance(schedule.fused[position], LoopNest):
             return Verdict(True, "", f"both are in kernel {schedule.tasks[position].name}")
-    # An inlined node can be in several kernels. The nearest pair is the likeliest to be meant.
-    nearest = min(((i, j) for i in found[0] for j in found[1]), key=lambda p: abs(p[0] - p[1]))
-    first, second = (schedule.fused[position] for position in sorted(nearest))
-    for node in (first, second):
-        if not isinstance(node, LoopNest):
-            call = f"{node.name} is a call to {operator_name(node.operator)}"
-            return Verdict(False, "loops only", f"{call}, because {node.reason}")
+
+    # An FX node's formula can be in several kernels. The nearest pair is the likeliest to be meant.
+    pairs = itertools.product(positions_of_a, positions_of_b)
+    nearest = min(pairs, key=lambda pair: abs(pair[0] - pair[1]))
+    first, second = schedule.fused[min(nearest)], schedule.fused[max(nearest)]
+    if isinstance(first, ExternKernel):
+        return _verdict_on_call(first)
+    if isinstance(second, ExternKernel):
+        return _verdict_on_call(second)
     if not schedule.program.options.fusion:
         return Verdict(False, "fusion option", "fusion is switched off")
     for decision in reversed(graph.decisions):
@@ -48,21 +60,30 @@ def why_not(graph: GraphTrace, a: str, b: str) -> Verdict:
     return Verdict(False, "candidates", "too many other users of their buffer lie between them")
 
 
-def _positions(graph: GraphTrace, name: str) -> list[int]:
-    """Where in the schedule an operation, a kernel, a buffer's writer or an FX node is."""
-    schedule = graph.stages["schedule"]
-    pairs = list(enumerate(zip(schedule.fused, schedule.tasks, strict=True)))
-    found = [k for k, (node, task) in pairs if name == task.name or _is_called(node, name)]
-    found = found or [k for k, (_, task) in pairs if name in (o.node for o in task.origins)]
-    if not found:
-        operations = ", ".join(node.name for node in schedule.unfused[:20])
+def _verdict_on_call(call: ExternKernel) -> Verdict:
+    reason = f"{call.name} is a call to {operator_name(call.operator)}, because {call.reason}"
+    return Verdict(False, "loops only", reason)
+
+
+def _positions(schedule: Schedule, name: str) -> list[int]:
+    """Find the tasks that a name refers to. An FX node is the last thing that it may mean."""
+    named, from_fx_node = [], []
+    for position, (node, task) in enumerate(zip(schedule.fused, schedule.tasks, strict=True)):
+        if name == task.name or _goes_by(node, name):
+            named.append(position)
+        if any(origin.node == name for origin in task.origins):
+            from_fx_node.append(position)
+    if not named and not from_fx_node:
+        operations = ", ".join(node.name for node in schedule.unfused[:MAX_NAMES_SUGGESTED])
         raise ValueError(
             f"nothing in this schedule is called {name!r}. Give a buffer, a kernel, a node of the "
             f"simplified graph, or an operation: {operations}"
         )
-    return found
+    return named or from_fx_node
 
 
-def _is_called(node: Node, name: str) -> bool:
-    holds = isinstance(node, LoopNest) and node.holds(name)
-    return holds or name in (node.name, *(buffer.name for buffer in node.writes))
+def _goes_by(node: Node, name: str) -> bool:
+    """Whether `name` is the node's own, or that of one of its operations or results."""
+    if name == node.name or any(buffer.name == name for buffer in node.writes):
+        return True
+    return isinstance(node, LoopNest) and node.holds(name)

@@ -1,7 +1,15 @@
-"""From a list of loops and calls to an ordered list of kernels and calls.
+"""The scheduler turns a list of loops and ATen calls into an ordered list of kernels and calls.
 
-`schedule` shows the steps. `nests` describes and tidies loops, `splitting` cuts up long
-reductions, `dependencies` orders everything, `fusion` merges the nests that `legality` allows and
-`policy` wants, `passes` lays out each kernel as a `plan`, and `memory` decides when buffers come
-and go.
+Start with `schedule`, which runs the steps. The other files are, in reading order:
+
+    accesses       how loops read and write memory
+    nests          loops as the scheduler sees them, and how they are simplified
+    splitting      cuts a long reduction in two
+    dependencies   works out what must run before what
+    fusion         merges loop nests, if `legality` allows it and `policy` wants it
+    passes         lays out each nest as a kernel, in the form that `plan` defines
+    memory         decides when buffers are made, reused and freed, with help from `overwriting`
+
+`independence` is for targets, and tests whether a loop's iterations can all run at once.
+Inductor does most of this in `scheduler.py`.
 """

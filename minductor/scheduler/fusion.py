@@ -1,56 +1,157 @@
-"""Fuses loop nests: greedily, the pairs that its `policy` scores highest first.
+"""Fuses loop nests, which is to merge their loops, so that data is used while it is at hand.
 
-Fusion is *vertical* when one nest reads what the other writes, and *horizontal* when both read the
-same data. Inductor's is `Scheduler.fuse_nodes`.
+    for i in range(8):                  for i in range(8):
+        y[i] = exp(x[i])         ->         y[i] = exp(x[i])
+    for i in range(8):                      z[i] = y[i] + 1
+        z[i] = y[i] + 1
+
+That fusion is *vertical*: one nest reads what the other writes. It is *horizontal* when both only
+read the same data.
+
+The method is greedy. It lists the pairs of nests that use a common buffer, and tries those that the
+*policy* scores highest first. A pair is fused if that is legal (`can_fuse`) and the policy
+approves. Either says no by raising a `Refusal`. No fusion is ever undone.
+
+Inductor's loop is `Scheduler.fuse_nodes`, in `scheduler.py`.
 """
 
 import collections
 import warnings
+from collections.abc import Container
+from dataclasses import dataclass
 
 from ..ir.layout import Buffer
+from ..ir.symbols import LoopVar
 from ..records import Decision
 from .dependencies import DependencyGraph, may_raise
 from .legality import Refusal, align
-from .nests import LoopNest, tidy
+from .nests import LoopNest, SchedulerNode, simplify_and_reorder
 from .policy import FusionPolicy, approve, priority
 
-MAX_NEIGHBOURS = 8  # a buffer's reader is paired with this many others, which keeps time linear
+MAX_NEIGHBOURS = 8  # to pair each user of a buffer with all the others would take quadratic time
 
-Pairs = list[tuple[LoopNest, LoopNest]]
+Pair = tuple[LoopNest, LoopNest]
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """A record of the nest that one fusion made, for tools that show fusion step by step.
+
+    It leaves out the nest's `Summary`, which takes far more memory than the rest.
+    """
+
+    outer: tuple[LoopVar, ...]
+    inner: tuple[LoopVar, ...]
+    members: tuple[SchedulerNode, ...]
+
+    def nest(self) -> LoopNest:
+        return LoopNest.create(self.outer, self.inner, self.members)
 
 
 def fuse(
     graph: DependencyGraph, inputs: set[Buffer], policy: FusionPolicy, log: list[Decision]
-) -> None:
-    refused: dict[tuple[LoopNest, LoopNest], str] = {}
-    # One fusion can make another possible, so go round until nothing changes.
-    while pairs := [p for p in candidates(graph) + _forced(graph, policy) if p not in refused]:
+) -> list[Fusion]:
+    """Fuse the nests of `graph`, in place. Return a record for each "fuse" added to `log`."""
+    fusions = []
+    refused: dict[Pair, str] = {}
+    # One fusion can make another possible, so go round until every pair has been refused.
+    while pairs := _pairs_to_try(graph, policy, refused):
         fused_into: dict[LoopNest, LoopNest] = {}
-        for pair in sorted(pairs, key=lambda pair: -priority(policy, *pair)):
-            first, second = sorted(
-                (_latest(n, fused_into) for n in pair), key=graph.position.__getitem__
-            )
+        for one, other in pairs:
+            # Either may have become part of a larger nest since the pairs were listed.
+            first, second = _in_order(graph, _latest(one, fused_into), _latest(other, fused_into))
             if first is second or (first, second) in refused:
                 continue
-            names = first.name, second.name
+            names = (first.name, second.name)
+            distance = graph.position[second] - graph.position[first]
             try:
-                a, b = can_fuse(graph, first, second, inputs)
-                reason = approve(policy, a, b, graph.position[second] - graph.position[first])
-            except Refusal as no:
-                refused[first, second] = str(no)
-                log.append(Decision("refuse", names, str(no), no.rule, no.indices))
-            else:
-                fused = tidy(a.followed_by(b))
-                graph.merge(first, second, fused)
-                fused_into[first] = fused_into[second] = fused
-                log.append(Decision("fuse", names, reason))
-    for first, second in _forced(graph, policy):
+                aligned_first, aligned_second = can_fuse(graph, first, second, inputs)
+                reason = approve(policy, aligned_first, aligned_second, distance)
+            except Refusal as refusal:
+                refused[first, second] = str(refusal)
+                log.append(Decision("refuse", names, str(refusal), refusal.rule, refusal.indices))
+                continue
+            fused = simplify_and_reorder(aligned_first.followed_by(aligned_second))
+            graph.merge(first, second, fused)
+            fused_into[first] = fused_into[second] = fused
+            log.append(Decision("fuse", names, reason))
+            fusions.append(Fusion(fused.outer, fused.inner, fused.members))
+
+    for first, second in _forced_pairs(graph, policy):
         message = f"cannot force {first.name} and {second.name} to fuse: {refused[first, second]}"
         warnings.warn(message, stacklevel=1)
+    return fusions
+
+
+def can_fuse(
+    graph: DependencyGraph, first: LoopNest, second: LoopNest, inputs: set[Buffer]
+) -> tuple[LoopNest, LoopNest]:
+    """Return both nests in the same loops. Raise a `Refusal` if fusing them could be wrong."""
+    if first.device != second.device:
+        raise Refusal("they run on different devices", "same device")
+    has_checks = may_raise(first) or may_raise(second)
+    if has_checks and any(buffer.storage in inputs for buffer in first.writes + second.writes):
+        raise Refusal("an input must not change until every index has been checked", "checks first")
+    if obstacles := graph.in_the_way(first, second):
+        name = graph.in_order(obstacles)[0].name
+        raise Refusal(f"it would make a cycle, since {name} must run between them", "no cycle")
+    return align(first, second)
+
+
+def candidates(graph: DependencyGraph) -> list[Pair]:
+    """List pairs of nests that use the same buffer, with the earlier one first.
+
+    A nest is paired with the buffer's first user, which is usually its writer, and with the few
+    users that come just before itself.
+    """
+    users: dict[Buffer, list[LoopNest]] = collections.defaultdict(list)
+    pairs = []
+    for nest in graph.nodes:
+        if not isinstance(nest, LoopNest):
+            continue
+        for storage in nest.accesses_to:
+            earlier = users[storage]
+            for other in earlier[:1] + earlier[-MAX_NEIGHBOURS:]:
+                pairs.append((other, nest))
+            earlier.append(nest)
+    return list(dict.fromkeys(pairs))  # each pair once
+
+
+def _pairs_to_try(
+    graph: DependencyGraph, policy: FusionPolicy, refused: Container[Pair]
+) -> list[Pair]:
+    """List the pairs that have not been refused, with the highest score first."""
+    pairs = candidates(graph) + _forced_pairs(graph, policy)
+    untried = [pair for pair in pairs if pair not in refused]
+    return sorted(untried, key=lambda pair: priority(policy, *pair), reverse=True)
+
+
+def _forced_pairs(graph: DependencyGraph, policy: FusionPolicy) -> list[Pair]:
+    """List the pairs that the policy insists on, and that are still apart."""
+    pairs = []
+    for one_name, other_name in policy.force:
+        one, other = _nest_holding(graph, one_name), _nest_holding(graph, other_name)
+        if one is not None and other is not None and one is not other:
+            pairs.append(_in_order(graph, one, other))
+    return pairs
+
+
+def _nest_holding(graph: DependencyGraph, name: str) -> LoopNest | None:
+    """Find the nest that finishes an operation. For a split reduction, that is its second half."""
+    for node in reversed(graph.nodes):
+        if isinstance(node, LoopNest) and node.holds(name):
+            return node
+    return None
+
+
+def _in_order(graph: DependencyGraph, one: LoopNest, other: LoopNest) -> Pair:
+    if graph.position[one] <= graph.position[other]:
+        return one, other
+    return other, one
 
 
 def _latest(nest: LoopNest, fused_into: dict[LoopNest, LoopNest]) -> LoopNest:
-    """The nest that `nest` is now a part of."""
+    """Follow a nest through its fusions, to the nest that it is now a part of."""
     passed = []
     while nest in fused_into:
         passed.append(nest)
@@ -58,44 +159,3 @@ def _latest(nest: LoopNest, fused_into: dict[LoopNest, LoopNest]) -> LoopNest:
     for part in passed:  # so that the next search takes one step
         fused_into[part] = nest
     return nest
-
-
-def candidates(graph: DependencyGraph) -> Pairs:
-    """Pairs of nests that use the same buffer, the earlier one first."""
-    users: dict[Buffer, list[LoopNest]] = collections.defaultdict(list)
-    pairs: dict[tuple[LoopNest, LoopNest], None] = {}
-    for nest in graph.nodes:
-        if isinstance(nest, LoopNest):
-            for storage in nest.accesses_to:
-                earlier = users[storage]
-                pairs |= {(other, nest): None for other in earlier[:1] + earlier[-MAX_NEIGHBOURS:]}
-                earlier.append(nest)
-    return list(pairs)
-
-
-def _forced(graph: DependencyGraph, policy: FusionPolicy) -> Pairs:
-    """The pairs that the policy insists on, and that are still apart. They may share nothing."""
-    pairs = []
-    for names in policy.force:
-        # The last, because a reduction that has been split ends in its second half.
-        nests = [node for node in graph.nodes if isinstance(node, LoopNest)]
-        holders = set({name: n for n in nests for name in names if n.holds(name)}.values())
-        if len(holders) == 2:
-            first, second = sorted(holders, key=graph.position.__getitem__)
-            pairs.append((first, second))
-    return pairs
-
-
-def can_fuse(
-    graph: DependencyGraph, first: LoopNest, second: LoopNest, inputs: set[Buffer]
-) -> tuple[LoopNest, LoopNest]:
-    """The two nests in the same loops, if fusing them keeps the answer right; else a `Refusal`."""
-    if first.device != second.device:
-        raise Refusal("they run on different devices", "same device")
-    has_checks = may_raise(first) or may_raise(second)
-    if has_checks and any(buffer.storage in inputs for buffer in first.writes + second.writes):
-        raise Refusal("an input must not change until every index has been checked", "checks first")
-    if middle := graph.in_the_way(first, second):
-        name = min(middle, key=graph.position.__getitem__).name
-        raise Refusal(f"it would make a cycle, since {name} must run between them", "no cycle")
-    return align(first, second)

@@ -1,24 +1,37 @@
-"""Whether two loop nests can be one.
+"""Decides whether two loop nests can be fused, which is to run in one set of loops.
 
-First their loops are lined up, which is a guess guided by a buffer that both use. Then comes the
-one rule that makes the result right: wherever one nest writes a buffer that the other uses, both
-must use the same element in the same iteration. (A reduction's result is not complete until its
-inner loops end, so `passes` later puts its readers in a pass of their own.)
-Inductor's is `Scheduler.can_fuse`.
+Apart, the first nest finishes before the second starts. Fused, they advance together, and only the
+element that was just made is sure to be ready. That gives the one rule: wherever one nest writes a
+buffer that the other uses, both must use the same element in the same iteration.
+
+    for i in range(8):                      for i in range(8):
+        y[i] = exp(x[i])                        y[i] = exp(x[i])
+        z[i] = y[i] + 1     # legal             z[i] = y[7 - i]     # y[7] is not ready when i is 0
+
+"The same iteration" means nothing until the nests have the same loops, so `align` first rewrites
+both in new ones. That step is a guess, guided by a buffer that both use. A bad guess can lose a
+fusion, but cannot give a wrong answer, since the rule is checked afterwards.
+
+A *reduction*, such as a sum, has *inner* loops to make each result, inside its *outer* loops over
+the results. A result is complete only when the inner loops end. That is no obstacle here, because
+`passes.py` later gives its readers inner loops of their own.
+
+Inductor's test is `Scheduler.can_fuse`, in `scheduler.py`.
 """
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from sympy import Expr
 
 from ..ir.bounds import known_equal
 from ..ir.simplify import exact_quotient
-from ..ir.symbols import LoopVar, index_text, loop_var
-from .nests import LoopNest, MemoryDep, iterations, stride, traffic
+from ..ir.symbols import ZERO, LoopVar, index_text, loop_var
+from .accesses import MemoryDep, stride, traffic
+from .nests import LoopNest, iterations
 
-MAX_ALIGNMENTS = 4
+MAX_GUESSES = 4  # each may rewrite both nests, so only the largest shared accesses are tried
 
 
 class Refusal(Exception):
@@ -30,132 +43,197 @@ class Refusal(Exception):
 
 
 def shared_accesses(first: LoopNest, second: LoopNest) -> Iterator[tuple[MemoryDep, MemoryDep]]:
-    others = second.accesses_to
+    """Yield each pair of a read or write by `first`, and one by `second` of the same memory."""
+    accesses_of_second = second.accesses_to
     for storage, accesses in first.accesses_to.items():
-        if storage in others:
-            yield from itertools.product(accesses, others[storage])
-
-
-def align(first: LoopNest, second: LoopNest) -> tuple[LoopNest, LoopNest]:
-    """Both nests in the same loops, such that fusing them is legal. Otherwise, a `Refusal`."""
-    if first.is_scatter or second.is_scatter:
-        reason = "a scatter's result is not complete until all its iterations have run"
-        raise Refusal(reason, "no scatter")
-    guides = sorted(shared_accesses(first, second), key=lambda pair: -min(map(traffic, pair)))
-    refusals = []
-    for a, b in guides[:MAX_ALIGNMENTS] or [(first.accesses[-1], second.accesses[-1])]:
-        try:
-            aligned = _line_up(first, a.index, second, b.index)
-            check_same_elements(*aligned)
-            return aligned
-        except Refusal as refusal:
-            refusals.append(refusal)
-    raise refusals[0]
+        if storage in accesses_of_second:
+            yield from itertools.product(accesses, accesses_of_second[storage])
 
 
 def check_same_elements(first: LoopNest, second: LoopNest) -> None:
+    """Raise a `Refusal` if two nests, which have the same loops, break the rule."""
     for a, b in shared_accesses(first, second):
-        if (a.is_write or b.is_write) and (a.buffer is not b.buffer or a.index != b.index):
+        if not a.is_write and not b.is_write:
+            continue  # two reads cannot disturb each other
+        if a.buffer is not b.buffer or a.index != b.index:
             reason = f"{_describe(first, a)} but {_describe(second, b)}"
             raise Refusal(reason, "same element", (str(a), str(b)))
 
 
-def _describe(nest: LoopNest, dep: MemoryDep) -> str:
-    return f"{nest.name} {'writes' if dep.is_write else 'reads'} {dep}"
+def align(first: LoopNest, second: LoopNest) -> tuple[LoopNest, LoopNest]:
+    """Rewrite both nests in the same loops, so that they obey the rule, or raise a `Refusal`.
+
+    Here the first nest's loop is cut in two, to match the second's:
+
+        for i0 in range(300):                       for i0 in range(6):
+            y[i0] = exp(x[i0])                          for r0 in range(50):
+        for i0 in range(6):                   ->            y[50*i0 + r0] = exp(x[50*i0 + r0])
+            for r0 in range(50):                    for i0 in range(6):
+                total[i0] += y[50*i0 + r0]              for r0 in range(50):
+                                                            total[i0] += y[50*i0 + r0]
+    """
+    if first.is_scatter or second.is_scatter:  # it writes to positions that come from data
+        reason = "a scatter's result is not complete until all its iterations have run"
+        raise Refusal(reason, "no scatter")
+    refusals = []
+    for first_guide, second_guide in _guides(first, second):
+        try:
+            new_first, new_second = _line_up(first, first_guide.index, second, second_guide.index)
+            check_same_elements(new_first, new_second)
+        except Refusal as refusal:
+            refusals.append(refusal)
+        else:
+            return new_first, new_second
+    raise refusals[0]  # that of the best guess
 
 
-def _line_up(first: LoopNest, a: Expr, second: LoopNest, b: Expr) -> tuple[LoopNest, LoopNest]:
-    """Pair off the loops of two nests, in the order in which indices `a` and `b` walk memory."""
-    if known_equal(iterations(first.loops), iterations(second.loops)):
-        # Element for element. Beside a reduction, a pointwise nest joins the inner loops too.
-        outer, inner, mappings = _pair_off(first, first.loops, a, second, second.loops, b)
-        if inner:
-            first, second = _inside_inner_loops(first), _inside_inner_loops(second)
-    elif bool(first.inner) != bool(second.inner) and _same_rows(first, second):
-        # The nest with no inner loops runs once for each row of the other.
-        outer, _, mappings = _pair_off(first, first.outer, a, second, second.outer, b)
-        inner = [*first.inner, *second.inner]
+def _guides(first: LoopNest, second: LoopNest) -> list[tuple[MemoryDep, MemoryDep]]:
+    """Choose pairs of accesses to line the loops up by. Those that share most bytes come first."""
+    shared = list(shared_accesses(first, second))
+    if not shared:  # only a forced fusion gets here, and any guide will do
+        return [(first.accesses[-1], second.accesses[-1])]
+    shared.sort(key=lambda pair: min(traffic(pair[0]), traffic(pair[1])), reverse=True)
+    return shared[:MAX_GUESSES]
+
+
+def _line_up(
+    first: LoopNest, first_index: Expr, second: LoopNest, second_index: Expr
+) -> tuple[LoopNest, LoopNest]:
+    """Give two nests the same loops, pairing them off in the order that two indices walk memory."""
+    same_iterations = known_equal(iterations(first.loops), iterations(second.loops))
+    if same_iterations:
+        first_loops, second_loops = first.loops, second.loops
+    elif _one_runs_once_per_result(first, second):
+        first_loops, second_loops = first.outer, second.outer
     else:
-        raise Refusal(f"their loops differ: {_sizes(first)} and {_sizes(second)}", "same loops")
-    return first.substitute(outer, inner, mappings[0]), second.substitute(outer, inner, mappings[1])
+        reason = f"their loops differ: {_loops_text(first)} and {_loops_text(second)}"
+        raise Refusal(reason, "same loops")
+
+    pieces = _cut_to_match(
+        _by_stride(first_loops, first_index), _by_stride(second_loops, second_index)
+    )
+    if pieces is None:
+        reason = f"their loops cannot be matched: {_loops_text(first)} and {_loops_text(second)}"
+        raise Refusal(reason, "same loops")
+    outer, inner, new_loop = _make_loops(pieces, first, second)
+
+    if not same_iterations:
+        inner = list(first.inner or second.inner)  # the reduction keeps its own
+    elif inner:
+        first, second = _inside_inner_loops(first), _inside_inner_loops(second)
+
+    # The pieces of an old loop are its digits: a loop cut into a of 6 and b of 4 is `4*a + b`.
+    first_mapping: dict[Expr, Expr] = {}
+    second_mapping: dict[Expr, Expr] = {}
+    for piece in pieces:
+        for old, mapping in ((piece.of_first, first_mapping), (piece.of_second, second_mapping)):
+            mapping[old] = mapping.get(old, ZERO) * piece.size + new_loop[piece]
+    return (
+        first.substitute(outer, inner, first_mapping),
+        second.substitute(outer, inner, second_mapping),
+    )
 
 
-def _same_rows(first: LoopNest, second: LoopNest) -> bool:
-    return known_equal(iterations(first.outer), iterations(second.outer))
+def _one_runs_once_per_result(first: LoopNest, second: LoopNest) -> bool:
+    """Whether one nest reduces, and the other has an iteration for each result, as in `sum / n`."""
+    only_one_reduces = bool(first.inner) != bool(second.inner)
+    return only_one_reduces and known_equal(iterations(first.outer), iterations(second.outer))
 
 
 def _inside_inner_loops(nest: LoopNest) -> LoopNest:
+    """Mark the members of a nest that had no inner loops as running inside the new ones."""
     if nest.inner:
         return nest
-    return replace(nest, members=tuple(replace(m, is_inner=True) for m in nest.members))
-
-
-def _pair_off(
-    first: LoopNest,
-    xs: Sequence[LoopVar],
-    a: Expr,
-    second: LoopNest,
-    ys: Sequence[LoopVar],
-    b: Expr,
-) -> tuple[list[LoopVar], list[LoopVar], list[dict[Expr, Expr]]]:
-    """New outer and inner loops to replace both `xs` and `ys`, and each old loop in their terms."""
-    pieces = _common_refinement(_by_stride(xs, a), _by_stride(ys, b))
-    if pieces is None:
-        reason = f"their loops cannot be matched: {_sizes(first)} and {_sizes(second)}"
-        raise Refusal(reason, "same loops")
-    # Put the loops in the order that the larger nest has, so that it need not be rewritten.
-    order = list(range(len(pieces)))
-    if len(first.members) > len(second.members):
-        order.sort(key=lambda k: xs.index(pieces[k][1]))
-    elif len(second.members) > len(first.members):
-        order.sort(key=lambda k: ys.index(pieces[k][2]))
-
-    outer: list[LoopVar] = []
-    inner: list[LoopVar] = []
-    new: dict[int, LoopVar] = {}
-    for k in order:
-        size, x, y = pieces[k]
-        if first.inner and second.inner and (x in first.inner) != (y in second.inner):
-            raise Refusal("they reduce along different dimensions", "same loops")
-        prefix, loops = ("r", inner) if x in first.inner or y in second.inner else ("i", outer)
-        new[k] = loop_var(f"{prefix}{len(loops)}", size)
-        loops.append(new[k])
-
-    mappings: list[dict[Expr, Expr]] = [{}, {}]
-    for k, (size, x, y) in enumerate(pieces):
-        for old, mapping in zip((x, y), mappings, strict=True):
-            mapping[old] = mapping.get(old, 0) * size + new[k]  # one more digit of the old loop
-    return outer, inner, mappings
+    members = tuple(replace(member, is_inner=True) for member in nest.members)
+    return replace(nest, members=members)
 
 
 def _by_stride(loops: Sequence[LoopVar], index: Expr) -> list[LoopVar]:
-    return sorted(loops, key=lambda var: -stride(index, var))
+    """Sort loops by how far each one moves `index`, the farthest first."""
+    return sorted(loops, key=lambda var: stride(index, var), reverse=True)
 
 
-def _common_refinement(
-    xs: Sequence[LoopVar], ys: Sequence[LoopVar]
-) -> list[tuple[Expr, LoopVar, LoopVar]] | None:
-    """Sizes that both lists of loops can be cut into, each with the two loops that it is part of.
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A loop that the nests will share. It is the whole or a part of one loop of each."""
 
-    Loops of (6, 4) and (2, 12) both cut into (2, 3, 4).
+    size: Expr
+    of_first: LoopVar
+    of_second: LoopVar
+
+
+def _cut_to_match(
+    first_loops: Sequence[LoopVar], second_loops: Sequence[LoopVar]
+) -> list[Piece] | None:
+    """Cut two lists of loops into the same sizes, from the outside in, or return None.
+
+    Loops of (6, 4) and (2, 12) both cut into (2, 3, 4). First the 2 is cut from the 6, which leaves
+    a 3. That is cut from the 12, which leaves a 4. But (6, 4) and (4, 6) have no such cut, since
+    neither of 6 and 4 divides the other.
     """
-    left, right = ([(var, var.size) for var in reversed(loops)] for loops in (xs, ys))
+    # Each loop with the size that is left of it. The next to be cut is at the end.
+    first_stack = [(var, var.size) for var in reversed(first_loops)]
+    second_stack = [(var, var.size) for var in reversed(second_loops)]
     pieces = []
-    while left and right:
-        (x, x_size), (y, y_size) = left.pop(), right.pop()
-        if known_equal(x_size, y_size):
-            pieces.append((x_size, x, y))
-        elif (rest := exact_quotient(x_size, y_size)) is not None:
-            pieces.append((y_size, x, y))
-            left.append((x, rest))
-        elif (rest := exact_quotient(y_size, x_size)) is not None:
-            pieces.append((x_size, x, y))
-            right.append((y, rest))
+    while first_stack and second_stack:
+        first_var, first_size = first_stack.pop()
+        second_var, second_size = second_stack.pop()
+        if known_equal(first_size, second_size):
+            size = first_size
+        elif (rest := exact_quotient(first_size, second_size)) is not None:
+            size = second_size
+            first_stack.append((first_var, rest))
+        elif (rest := exact_quotient(second_size, first_size)) is not None:
+            size = first_size
+            second_stack.append((second_var, rest))
         else:
             return None
-    return None if left or right else pieces
+        pieces.append(Piece(size, first_var, second_var))
+    if first_stack or second_stack:
+        return None
+    return pieces
 
 
-def _sizes(nest: LoopNest) -> str:
-    outer, inner = (" x ".join(index_text(v.size) for v in vs) for vs in (nest.outer, nest.inner))
-    return (outer or "1") + (f" reducing {inner}" if inner else "")
+def _make_loops(
+    pieces: list[Piece], first: LoopNest, second: LoopNest
+) -> tuple[list[LoopVar], list[LoopVar], dict[Piece, LoopVar]]:
+    """Make a loop for each piece. Return the outer ones, the inner ones, and each piece's own."""
+    # Keep the order that the nest with more members has, so that it need not be rewritten.
+    if len(first.members) > len(second.members):
+        pieces = sorted(pieces, key=lambda piece: first.loops.index(piece.of_first))
+    elif len(second.members) > len(first.members):
+        pieces = sorted(pieces, key=lambda piece: second.loops.index(piece.of_second))
+
+    outer: list[LoopVar] = []
+    inner: list[LoopVar] = []
+    new_loop: dict[Piece, LoopVar] = {}
+    for piece in pieces:
+        first_reduces = piece.of_first in first.inner
+        second_reduces = piece.of_second in second.inner
+        if first.inner and second.inner and first_reduces != second_reduces:
+            raise Refusal("they reduce along different dimensions", "same loops")
+        if first_reduces or second_reduces:
+            new_loop[piece] = loop_var(f"r{len(inner)}", piece.size)
+            inner.append(new_loop[piece])
+        else:
+            new_loop[piece] = loop_var(f"i{len(outer)}", piece.size)
+            outer.append(new_loop[piece])
+    return outer, inner, new_loop
+
+
+def _describe(nest: LoopNest, dep: MemoryDep) -> str:
+    verb = "writes" if dep.is_write else "reads"
+    return f"{nest.name} {verb} {dep}"
+
+
+def _loops_text(nest: LoopNest) -> str:
+    """The sizes of a nest's loops, as in "6 x 5 reducing 4"."""
+    text = sizes_text(nest.outer)
+    if nest.inner:
+        text += f" reducing {sizes_text(nest.inner)}"
+    return text
+
+
+def sizes_text(loops: Sequence[LoopVar]) -> str:
+    """The sizes of some loops, as in "6 x 5". With no loops, a body runs once."""
+    return " x ".join(index_text(var.size) for var in loops) or "1"

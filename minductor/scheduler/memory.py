@@ -1,12 +1,21 @@
-"""When each buffer is allocated and freed, and which ones take over a dead buffer's memory.
+"""Plans when each buffer is allocated and freed, and which ones take over a dead buffer's memory.
 
-This is the only stage that lets two values share storage. Inductor's is `memory_plan_reuse`, in
-`codegen/wrapper.py`.
+A compiled graph runs a list of *tasks*, each of which is a kernel of ours or a call to ATen,
+PyTorch's library. A buffer is *alive* from the first task that uses it to the last, and then
+*dead*. A new buffer of the same size and type can have a dead one's memory, in either of two ways:
+
+    task 0:  a = x @ w          allocate a
+    task 1:  b = tanh(a)        b *overwrites* a, which dies in this very task
+    task 2:  c = b @ w          allocate c, since a call to ATen cannot overwrite its operand
+    task 3:  d = c @ w          b died earlier, and its memory is *handed on* to d; then free c
+
+Sizes may be symbols, so amounts of memory are estimated from the sizes that were seen when tracing.
+Inductor does this in `memory_plan_reuse`, in `codegen/wrapper.py`.
 """
 
 import collections
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from ..ir.layout import Buffer
@@ -22,98 +31,155 @@ MAX_WAIT = 32  # how many tasks a dead buffer may be kept for, in the hope of a 
 
 @dataclass
 class MemoryPlan:
-    """For each task by position: the buffers to make before it, and those to drop after it."""
+    """For each task by position: the buffers to make before it, and those to drop after it.
+
+    A buffer that reuses another is still listed in `allocate`. The one that it reuses is not freed.
+    """
 
     allocate: list[list[Buffer]]
     free: list[list[Buffer]]
     reuses: dict[Buffer, Buffer] = field(default_factory=dict)  # new -> dead
 
 
+@dataclass
+class Lifetimes:
+    """The positions of the first and the last task that use each buffer."""
+
+    first: dict[Buffer, int]
+    last: dict[Buffer, int]  # outputs and constants never die, and are not in here
+
+
 def plan_memory(
     tasks: Sequence[Task], program: Program, log: list[Decision]
 ) -> tuple[list[Task], MemoryPlan]:
-    """The plan, and the tasks as they must be to follow it."""
-    borrowed = {*buffers_in(program.inputs), *program.constants}
-    given = set(borrowed)  # we do not allocate these
-    shared = set(borrowed)  # something else may have a view of these, or a reference
-    first: dict[Buffer, int] = {}
-    last: dict[Buffer, int] = {}
-    for position, task in enumerate(tasks):
-        for buffer in (*task.reads, *task.writes):
-            first.setdefault(buffer, position)
-            last[buffer] = position
-        if isinstance(task, ExternKernel) and not task.writes_out:
-            given.update(buffers_in(task.results))
-            shared.update((*task.reads, *task.writes) if task.may_keep_operands else ())
-    for buffer in (*buffers_in(program.outputs), *program.constants):
-        last.pop(buffer, None)
+    """Make the plan. Return the tasks too, since a kernel that overwrites an operand is changed."""
+    tasks = list(tasks)
+    lifetimes = _find_lifetimes(tasks, program)
+    borrowed = {*buffers_in(program.inputs), *program.constants}  # they belong to someone else
+    plan = MemoryPlan(allocate=[[] for _ in tasks], free=[[] for _ in tasks])
 
-    tasks, plan = list(tasks), MemoryPlan([[] for _ in tasks], [[] for _ in tasks])
-    for buffer, position in first.items():
-        if buffer not in given:
+    already_allocated = borrowed | _allocated_by_aten(tasks)
+    for buffer, position in lifetimes.first.items():
+        if buffer not in already_allocated:
             plan.allocate[position].append(buffer)
+
     if program.options.buffer_reuse:
-        spare = {buffer: end for buffer, end in last.items() if buffer not in shared}
-        _overwrite(plan, tasks, spare)
-        for dead in plan.reuses.values():
-            last[dead] = spare.pop(dead) - 1
-        born = {buffer: position for buffer, position in first.items() if buffer not in borrowed}
-        _reuse(plan, _live_bytes(born, last, len(tasks)), spare)
+        off_limits = borrowed | _kept_by_aten(tasks)
+        # The buffers whose memory may be taken, each with the position of the task that it dies in.
+        reusable = {b: last for b, last in lifetimes.last.items() if b not in off_limits}
+        _overwrite_operands(plan, tasks, reusable)
+        overwritten = set(plan.reuses.values())
+        for buffer in overwritten:
+            del reusable[buffer]
+        in_use = _bytes_in_use(lifetimes, borrowed, overwritten, len(tasks))
+        _hand_on_dead_buffers(plan, reusable, in_use)
+
     for new, dead in plan.reuses.items():
         log.append(Decision("reuse", (new.name, dead.name), "the second is finished with"))
-        del last[dead]
-    for buffer, position in last.items():
-        plan.free[position].append(buffer)
+    reused = set(plan.reuses.values())
+    for buffer, position in lifetimes.last.items():
+        if buffer not in reused:
+            plan.free[position].append(buffer)
     return tasks, plan
 
 
-def _kind(buffer: Buffer) -> object:
-    # The extents must be the same expression. Equal hints could be a coincidence.
+def _find_lifetimes(tasks: Sequence[Task], program: Program) -> Lifetimes:
+    lifetimes = Lifetimes(first={}, last={})
+    for position, task in enumerate(tasks):
+        for buffer in task.reads + task.writes:
+            lifetimes.first.setdefault(buffer, position)
+            lifetimes.last[buffer] = position
+    for buffer in (*buffers_in(program.outputs), *program.constants):
+        lifetimes.last.pop(buffer, None)
+    return lifetimes
+
+
+def _allocated_by_aten(tasks: Sequence[Task]) -> set[Buffer]:
+    """Find the results that ATen allocates for itself. A call with `out=` fills one of ours."""
+    buffers = set()
+    for task in tasks:
+        if isinstance(task, ExternKernel) and not task.writes_out:
+            buffers.update(buffers_in(task.results))
+    return buffers
+
+
+def _kept_by_aten(tasks: Sequence[Task]) -> set[Buffer]:
+    """Find the buffers that may be in use though they look dead.
+
+    A call may return a view of its operand, or keep a reference to an operand or a result.
+    """
+    buffers = set()
+    for task in tasks:
+        if isinstance(task, ExternKernel) and not task.writes_out and task.may_keep_operands:
+            buffers.update(task.reads + task.writes)
+    return buffers
+
+
+def _reuse_key(buffer: Buffer) -> Hashable:
+    """One buffer fits in another's memory if their keys are equal."""
+    # Sizes must be the same expression. That two were equal when traced could be a coincidence.
     return buffer.dtype, buffer.device, buffer.layout.extent, buffer.layout.numel
 
 
-def _overwrite(plan: MemoryPlan, tasks: list[Task], spare: dict[Buffer, int]) -> None:
+def _overwrite_operands(plan: MemoryPlan, tasks: list[Task], reusable: dict[Buffer, int]) -> None:
+    """Let kernels write their results over operands that die in them. This edits `tasks`."""
     for position, kernel in enumerate(tasks):
         if not isinstance(kernel, KernelPlan):
             continue
-        dying = [b for b in kernel.reads if spare.get(b) == position and b not in kernel.writes]
-        results = {}
-        for result in (buffer for buffer in plan.allocate[position] if buffer in kernel.writes):
+        dying = [b for b in kernel.reads if reusable.get(b) == position and b not in kernel.writes]
+        results = [buffer for buffer in plan.allocate[position] if buffer in kernel.writes]
+        replacements: dict[Buffer, Buffer] = {}
+        for result in results:
             for operand in dying:
-                if _kind(operand) == _kind(result) and can_overwrite(kernel, result, operand):
-                    results[operand] = result
+                fits = _reuse_key(operand) == _reuse_key(result)
+                if fits and can_overwrite(kernel, result, operand):
+                    replacements[operand] = result
                     plan.reuses[result] = operand
                     dying.remove(operand)
                     break
-        if results:
-            tasks[position] = overwriting(kernel, results)
+        if replacements:
+            tasks[position] = overwriting(kernel, replacements)
 
 
-def _live_bytes(first: dict[Buffer, int], last: dict[Buffer, int], count: int) -> list[int]:
-    changes = [0] * (count + 1)
-    for buffer, position in first.items():
-        changes[position] += buffer.bytes_hint
-        changes[last.get(buffer, count - 1) + 1] -= buffer.bytes_hint
+def _bytes_in_use(
+    lifetimes: Lifetimes, borrowed: set[Buffer], overwritten: set[Buffer], task_count: int
+) -> list[int]:
+    """Add up the memory that is in use during each task, leaving out what is borrowed."""
+    changes = [0] * (task_count + 1)  # how much the total goes up just before each task
+    for buffer, first in lifetimes.first.items():
+        if buffer in borrowed:
+            continue
+        last = lifetimes.last.get(buffer, task_count - 1)
+        if buffer in overwritten:
+            last -= 1  # in its last task, its memory is counted as the result's
+        changes[first] += buffer.bytes_hint
+        changes[last + 1] -= buffer.bytes_hint
     return list(itertools.accumulate(changes))
 
 
-def _reuse(plan: MemoryPlan, live: list[int], spare: dict[Buffer, int]) -> None:
-    """Hand dead buffers on, unless keeping one until it is wanted would raise the peak."""
-    dying = collections.defaultdict(list)
-    for buffer, position in spare.items():
-        dying[position].append(buffer)
-    dead: dict[object, list[Buffer]] = collections.defaultdict(list)
-    peak = max(live)
-    for position, buffers in enumerate(plan.allocate):
-        for buffer in buffers:
-            # The last to die is the likeliest to be in cache.
-            if buffer not in plan.reuses and (pool := dead[_kind(buffer)]):
-                waiting = range(spare[pool[-1]] + 1, position)
-                if len(waiting) <= MAX_WAIT and all(
-                    live[k] + buffer.bytes_hint <= peak for k in waiting
-                ):
-                    plan.reuses[buffer] = pool.pop()
-                    for k in waiting:
-                        live[k] += buffer.bytes_hint
-        for buffer in dying[position]:
-            dead[_kind(buffer)].append(buffer)
+def _hand_on_dead_buffers(plan: MemoryPlan, reusable: dict[Buffer, int], in_use: list[int]) -> None:
+    """Give new buffers the memory of dead ones, where that does not raise the peak of memory.
+
+    A dead buffer has to be kept until it is wanted. If it dies in task 2 and is handed on in task
+    5, it adds to the memory in use during tasks 3 and 4, when it would otherwise have been free.
+    """
+    dying_in: dict[int, list[Buffer]] = collections.defaultdict(list)
+    for buffer, position in reusable.items():
+        dying_in[position].append(buffer)
+    dead: dict[Hashable, list[Buffer]] = collections.defaultdict(list)  # by key, in order of death
+    peak = max(in_use)
+
+    for position, new_buffers in enumerate(plan.allocate):
+        for buffer in new_buffers:
+            candidates = dead[_reuse_key(buffer)]
+            if buffer in plan.reuses or not candidates:
+                continue
+            # The last to die is the likeliest to be in cache, and has the shortest wait.
+            wait = range(reusable[candidates[-1]] + 1, position)
+            if len(wait) > MAX_WAIT or any(in_use[k] + buffer.bytes_hint > peak for k in wait):
+                continue
+            plan.reuses[buffer] = candidates.pop()
+            for k in wait:
+                in_use[k] += buffer.bytes_hint
+        for buffer in dying_in[position]:
+            dead[_reuse_key(buffer)].append(buffer)

@@ -1,79 +1,121 @@
-"""Loop nests as the scheduler sees them, and the changes of variable that tidy them.
+"""Defines the `LoopNest`, the scheduler's view of some loops, and simplifies those loops.
 
-Lowering gives an operation one loop for each dimension of its tensor. Here loops are split to
-remove divisions, sorted so that the innermost one walks memory in order, and merged where two of
-them count as one. Inductor does this in `simplify_and_reorder`, in `ir.py`.
+A nest is a set of loops, one inside another, with the operations that run in them: its *members*.
+It starts with one member, and gains more by fusion. Its loops are of two kinds:
+
+    for i0 in range(64):                    # outer: each iteration writes its own elements
+        for r0 in range(100):               # inner: these iterations write the same element
+            total[i0] += x[100*i0 + r0]
+
+Only a *reduction*, which combines many elements into one as this sum does, and a *scatter*, which
+writes to positions that come from data, bring inner loops. Outer loops may run in any order.
+
+An operation arrives with one loop for each dimension of its tensor. `simplify_and_reorder` chooses
+better loops for it, as does the method of that name in Inductor's `ir.py`.
 """
 
 from __future__ import annotations
 
-import collections
 import functools
 import itertools
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import torch
 from sympy import Expr
 
 from ..ir import ops
-from ..ir.bounds import known_equal
 from ..ir.layout import Buffer
 from ..ir.program import ComputedBuffer
 from ..ir.simplify import exact_quotient, simplify
-from ..ir.symbols import (
-    ZERO,
-    FloorDiv,
-    LoopVar,
-    ModularIndexing,
-    cached,
-    hint,
-    index_text,
-    linear_terms,
-    loop_var,
-    product,
-    variables,
-)
+from ..ir.symbols import ZERO, FloorDiv, LoopVar, ModularIndexing, linear_terms, loop_var, product
 from ..ir.values import LoopBody
+from .accesses import MemoryDep, counts_as_one, in_memory_order
+from .accesses import stride as stride
+from .accesses import traffic as traffic
 
 Item = TypeVar("Item")
 
 
-@dataclass(frozen=True)
-class MemoryDep:
-    """A read or a write of `buffer[index]`."""
-
-    buffer: Buffer
-    index: Expr
-    is_write: bool
-
-    @functools.cached_property
-    def weight(self) -> float:
-        """Its say in the order of loops. Large accesses and writes count most."""
-        return (1 + traffic(self)) * (1.5 if self.is_write else 1)
-
-    def __str__(self) -> str:
-        return f"{self.buffer.name}[{index_text(self.index)}]"
-
-
 @dataclass(frozen=True, eq=False)
-class Member:
-    """One operation, with its body written in the variables of the nest that holds it."""
+class SchedulerNode:
+    """One member of a nest: an operation, with its body written in the nest's loop variables."""
 
     operation: ComputedBuffer
     body: LoopBody
-    is_inner: bool  # whether it runs inside the inner loops too
+    is_inner: bool  # whether it runs inside the inner loops, or only once for each outer iteration
+    split_from: str | None = None  # for a half of a split reduction, the name of the whole
 
     @functools.cached_property
     def accesses(self) -> list[MemoryDep]:
-        reads = [MemoryDep(load.buffer, load.index, False) for load in self.body.loads]
-        return reads + [MemoryDep(store.buffer, store.index, True) for store in self.body.stores]
+        reads = [MemoryDep(load.buffer, load.index, is_write=False) for load in self.body.loads]
+        writes = [MemoryDep(store.buffer, store.index, is_write=True) for store in self.body.stores]
+        return reads + writes
 
     @property
     def is_reduction(self) -> bool:
         return self.operation.store.mode is not None and not self.operation.is_scatter
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What the members of a nest do, taken together. Nothing is listed twice.
+
+    A nest often grows by one member at a time, and to go through all its members after each fusion
+    would take quadratic time. So a fusion merges the summaries of its two parts.
+    """
+
+    name: str
+    value_count: int
+    has_checks: bool
+    accesses: dict[MemoryDep, None]  # a set that keeps its order
+    accesses_to: dict[Buffer, list[MemoryDep]]
+    indices: list[Expr]
+    reads: list[Buffer]
+    writes: list[Buffer]
+
+    @staticmethod
+    def of(members: Sequence[SchedulerNode]) -> Summary:
+        values, indices, every_access = [], [], []
+        for member in members:
+            values += member.body.values
+            indices += member.body.indices
+            every_access += member.accesses
+        accesses = dict.fromkeys(every_access)
+        accesses_to: dict[Buffer, list[MemoryDep]] = {}
+        for dep in accesses:
+            accesses_to.setdefault(dep.buffer.storage, []).append(dep)
+        return Summary(
+            name="_".join(member.operation.name for member in members),
+            value_count=len(values),
+            has_checks=any(value.op == "check" for value in values),
+            accesses=accesses,
+            accesses_to=accesses_to,
+            indices=_unique(indices),
+            reads=_unique([dep.buffer for dep in accesses if not dep.is_write]),
+            writes=_unique([dep.buffer for dep in accesses if dep.is_write]),
+        )
+
+    def merge(self, other: Summary) -> Summary:
+        """The summary of this one's members followed by the other's."""
+        accesses_to = self.accesses_to | other.accesses_to
+        for storage in self.accesses_to.keys() & other.accesses_to.keys():
+            accesses_to[storage] = _unique(self.accesses_to[storage] + other.accesses_to[storage])
+        return Summary(
+            name=f"{self.name}_{other.name}",
+            value_count=self.value_count + other.value_count,
+            has_checks=self.has_checks or other.has_checks,
+            accesses=self.accesses | other.accesses,
+            accesses_to=accesses_to,
+            indices=_unique(self.indices + other.indices),
+            reads=_unique(self.reads + other.reads),
+            writes=_unique(self.writes + other.writes),
+        )
+
+
+def _unique(items: list[Item]) -> list[Item]:
+    return list(dict.fromkeys(items))
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,45 +127,43 @@ class LoopNest:
 
     outer: tuple[LoopVar, ...]
     inner: tuple[LoopVar, ...]
-    members: tuple[Member, ...]
+    members: tuple[SchedulerNode, ...]
+    summary: Summary = field(repr=False)
 
     @staticmethod
-    def of(operation: ComputedBuffer) -> LoopNest:
-        member = Member(operation, operation.body, is_inner=bool(operation.inner))
-        return tidy(LoopNest(operation.outer, operation.inner, (member,)))
+    def create(
+        outer: Sequence[LoopVar], inner: Sequence[LoopVar], members: Sequence[SchedulerNode]
+    ) -> LoopNest:
+        return LoopNest(tuple(outer), tuple(inner), tuple(members), Summary.of(members))
+
+    @staticmethod
+    def of(operation: ComputedBuffer, split_from: str | None = None) -> LoopNest:
+        """Make the nest of one operation, with its loops simplified."""
+        member = SchedulerNode(operation, operation.body, bool(operation.inner), split_from)
+        return simplify_and_reorder(LoopNest.create(operation.outer, operation.inner, [member]))
 
     def followed_by(self, other: LoopNest) -> LoopNest:
-        """One nest that does the work of both. They must already have the same loops."""
-        both = LoopNest(self.outer, self.inner, self.members + other.members)
-        accesses_to = self.accesses_to | other.accesses_to
-        for storage in self.accesses_to.keys() & other.accesses_to.keys():
-            accesses_to[storage] = _union(self.accesses_to[storage], other.accesses_to[storage])
-        # Fill in its cached properties from those of its two parts. A nest often grows one member
-        # at a time, and to go through all its members at each step would take quadratic time.
-        vars(both).update(
-            name=f"{self.name}_{other.name}",
-            value_count=self.value_count + other.value_count,
-            has_checks=self.has_checks or other.has_checks,
-            _accesses=self._accesses | other._accesses,
-            accesses_to=accesses_to,
-            indices=_union(self.indices, other.indices),
-            reads=_union(self.reads, other.reads),
-            writes=_union(self.writes, other.writes),
-        )
-        return both
+        """Make one nest that does the work of both. They must already have the same loops."""
+        summary = self.summary.merge(other.summary)
+        return LoopNest(self.outer, self.inner, self.members + other.members, summary)
 
-    @functools.cached_property
-    def name(self) -> str:
-        return "_".join(member.operation.name for member in self.members)
+    def substitute(
+        self, outer: Sequence[LoopVar], inner: Sequence[LoopVar], mapping: Mapping[Expr, Expr]
+    ) -> LoopNest:
+        """Do the same work in new loops. `mapping` gives each old variable in terms of the new."""
+        if all(old == new for old, new in mapping.items()):
+            return LoopNest(tuple(outer), tuple(inner), self.members, self.summary)
+        members = [replace(m, body=ops.rewrite(m.body, mapping)) for m in self.members]
+        return LoopNest.create(outer, inner, members)
 
-    def holds(self, operation: str) -> bool:
-        """Whether it does the work of the operation with this name, or a half of it."""
-        names = (operation, operation + "a", operation + "b")
-        return any(member.operation.name in names for member in self.members)
+    def holds(self, name: str) -> bool:
+        """Whether the operation with this name is a member, or was split and has a half here."""
+        return any(name in (member.operation.name, member.split_from) for member in self.members)
 
     @property
-    def has_reduction(self) -> bool:
-        return any(member.is_reduction for member in self.members)
+    def name(self) -> str:
+        """The names of its members, as in "op0_op2"."""
+        return self.summary.name
 
     @property
     def loops(self) -> tuple[LoopVar, ...]:
@@ -134,162 +174,153 @@ class LoopNest:
         return self.members[0].operation.store.buffer.device
 
     @property
+    def has_reduction(self) -> bool:
+        return any(member.is_reduction for member in self.members)
+
+    @property
     def is_scatter(self) -> bool:
-        return self.members[0].operation.is_scatter
+        return self.members[0].operation.is_scatter  # a scatter is never fused
 
-    @functools.cached_property
+    @property
     def value_count(self) -> int:
-        return sum(len(member.body.values) for member in self.members)
+        """How many scalar operations its bodies hold."""
+        return self.summary.value_count
 
-    @functools.cached_property
+    @property
     def has_checks(self) -> bool:
-        return any(value.op == "check" for member in self.members for value in member.body.values)
-
-    @functools.cached_property
-    def _accesses(self) -> dict[MemoryDep, None]:  # a set that keeps its order
-        return dict.fromkeys(dep for member in self.members for dep in member.accesses)
+        """Whether it tests for a bad index or a division by zero, and so may raise an error."""
+        return self.summary.has_checks
 
     @property
     def accesses(self) -> list[MemoryDep]:
-        return list(self._accesses)
+        return list(self.summary.accesses)
 
-    @functools.cached_property
+    @property
     def accesses_to(self) -> dict[Buffer, list[MemoryDep]]:
-        """The accesses to each piece of memory."""
-        found: dict[Buffer, list[MemoryDep]] = {}
-        for dep in self.accesses:
-            found.setdefault(dep.buffer.storage, []).append(dep)
-        return found
+        """Its accesses, grouped by `Buffer.storage`: the buffer that owns the memory."""
+        return self.summary.accesses_to
 
-    @functools.cached_property
+    @property
     def indices(self) -> list[Expr]:
-        return list(dict.fromkeys(index for m in self.members for index in m.body.indices))
+        return self.summary.indices
 
-    @functools.cached_property
+    @property
     def reads(self) -> list[Buffer]:
-        return list(dict.fromkeys(dep.buffer for dep in self.accesses if not dep.is_write))
+        return self.summary.reads
 
-    @functools.cached_property
+    @property
     def writes(self) -> list[Buffer]:
-        return list(dict.fromkeys(dep.buffer for dep in self.accesses if dep.is_write))
-
-    def substitute(
-        self, outer: Sequence[LoopVar], inner: Sequence[LoopVar], mapping: Mapping[Expr, Expr]
-    ) -> LoopNest:
-        """The same work in new loops. `mapping` gives each old variable in terms of the new."""
-        members = self.members
-        if any(old != new for old, new in mapping.items()):
-            members = tuple(replace(m, body=ops.rewrite(m.body, mapping)) for m in members)
-        elif (tuple(outer), tuple(inner)) == (self.outer, self.inner):
-            return self  # which keeps its cached properties
-        return LoopNest(tuple(outer), tuple(inner), members)
-
-
-def _union(first: list[Item], second: list[Item]) -> list[Item]:
-    return list(dict.fromkeys(first + second))
+        return self.summary.writes
 
 
 def iterations(loops: Sequence[LoopVar]) -> Expr:
+    """How many times a body inside all these loops runs."""
     return product(var.size for var in loops)
 
 
-@cached
-def stride(index: Expr, var: LoopVar) -> int:
-    """About how far `index` moves when `var` goes up by one."""
-    moving = (step for term, step in linear_terms(index).items() if var in variables(term))
-    return sum(abs(hint(step)) for step in moving)
-
-
-def traffic(dep: MemoryDep) -> int:
-    """About how many different bytes an access touches."""
-    return min(_places(dep.index) * dep.buffer.dtype.itemsize, dep.buffer.bytes_hint)
-
-
-@cached
-def _places(index: Expr) -> int:
-    return math.prod(hint(var.size) for var in variables(index) if isinstance(var, LoopVar))
-
-
-def in_memory_order(loops: Sequence[LoopVar], accesses: Sequence[MemoryDep]) -> list[LoopVar]:
-    """`loops` from the longest strides to the shortest, on a weighted average of the accesses."""
-    if len(loops) < 2:
-        return list(loops)
-    weights: dict[Expr, float] = collections.defaultdict(float)
-    for dep in accesses:
-        weights[dep.index] += dep.weight
-
-    def typical_stride(var: LoopVar) -> float:
-        moving = [index for index in weights if stride(index, var)]
-        if not moving:
-            return math.inf
-        logs = sum(weights[index] * math.log(stride(index, var)) for index in moving)
-        return logs / sum(weights[index] for index in moving)
-
-    return sorted(loops, key=typical_stride, reverse=True)
-
-
 def walks_columns(nest: LoopNest) -> bool:
-    """Whether memory is contiguous along an outer loop, as in `x.sum(0)`, and not an inner one."""
-    if not (nest.outer and nest.inner):
+    """Whether neighbours in memory lie along the last outer loop, rather than the last inner one.
+
+    For a matrix that is stored row by row, this is true of `x.sum(0)` and false of `x.sum(1)`.
+    """
+    if not nest.outer or not nest.inner:
         return False
-    candidates = [nest.inner[-1], nest.outer[-1]][::-1]
-    return in_memory_order(candidates, nest.accesses)[-1] is nest.outer[-1]
+    order = in_memory_order([nest.outer[-1], nest.inner[-1]], nest.accesses)
+    return order[-1] is nest.outer[-1]
 
 
-def tidy(nest: LoopNest) -> LoopNest:
-    while split := _division_to_remove(nest):
-        nest = _split(nest, *split)
+def simplify_and_reorder(nest: LoopNest) -> LoopNest:
+    """Split loops to remove divisions, sort them by stride, and merge those that count as one.
+
+    Sorting puts the loop with the shortest strides innermost:
+
+        for a in range(5):                      for i0 in range(8):
+            for b in range(8):           ->         for i1 in range(5):
+                y[a + 5*b] = x[a + 9*b]                 y[5*i0 + i1] = x[9*i0 + i1]
+
+    Outer and inner loops are kept apart. The new ones are called `i0`, `i1`... and `r0`, `r1`...
+    """
+    while division := _division_to_remove(nest):
+        var, divisor = division
+        nest = _split_loop(nest, var, divisor)
+
     outer = in_memory_order(nest.outer, nest.accesses)
-    # A scatter's order decides which of two writes to one place wins.
-    inner = nest.inner if nest.is_scatter else in_memory_order(nest.inner, nest.accesses)
-    mapping: dict[Expr, Expr] = {}
-    merged: dict[str, list[LoopVar]] = {"i": [], "r": []}
-    for prefix, loops in (("i", outer), ("r", inner)):
-        for number, run in enumerate(_contiguous_runs(loops, nest.indices)):
-            merged[prefix].append(loop_var(f"{prefix}{number}", iterations(run)))
-            # The last loop of the run carries on counting where the others would have stepped.
-            mapping |= dict.fromkeys(run, ZERO) | {run[-1]: merged[prefix][-1]}
-    return nest.substitute(merged["i"], merged["r"], mapping)
+    # A scatter keeps its order, which decides which of two writes to one place wins.
+    inner = list(nest.inner) if nest.is_scatter else in_memory_order(nest.inner, nest.accesses)
+
+    outer, outer_mapping = _merge_loops(outer, nest.indices, prefix="i")
+    inner, inner_mapping = _merge_loops(inner, nest.indices, prefix="r")
+    return nest.substitute(outer, inner, outer_mapping | inner_mapping)
 
 
-def _contiguous_runs(loops: Sequence[LoopVar], indices: Sequence[Expr]) -> list[list[LoopVar]]:
-    runs = [[var] for var in loops[:1]]
+def _division_to_remove(nest: LoopNest) -> tuple[LoopVar, Expr] | None:
+    """Find a `var // divisor` or `var % divisor` that splitting `var`'s loop would remove."""
+    for index in nest.indices:
+        for term in linear_terms(index):
+            if not isinstance(term, FloorDiv | ModularIndexing):
+                continue
+            dividend, divisor = term.args[:2]
+            if isinstance(term, ModularIndexing) and divisor == 1:
+                divisor = term.args[2]  # `x // 1 % modulus` divides only by the modulus
+            for var in nest.loops:
+                if linear_terms(dividend).get(var) == 1 and _splits_evenly(var, divisor):
+                    return var, divisor
+    return None
+
+
+def _splits_evenly(var: LoopVar, size: Expr) -> bool:
+    """Whether a loop is a whole number of runs of `size`, where neither of those numbers is 1."""
+    if size == 1:
+        return False
+    count = exact_quotient(var.size, size)
+    return count is not None and count != 1
+
+
+def _split_loop(nest: LoopNest, var: LoopVar, size: Expr) -> LoopNest:
+    """Replace one loop by two, of which the second has `size` iterations.
+
+        for i in range(12):                 for ia in range(3):
+            y[i] = x[i % 4]          ->         for ib in range(4):
+                                                    y[4*ia + ib] = x[ib]
+
+    The remainder has gone, because `(4*ia + ib) % 4` simplifies to `ib`.
+    """
+    slow = loop_var(f"{var.name}a", simplify(exact_quotient(var.size, size)))
+    fast = loop_var(f"{var.name}b", size)
+    outer, inner = list(nest.outer), list(nest.inner)
+    loops = outer if var in outer else inner
+    position = loops.index(var)
+    loops[position : position + 1] = [slow, fast]
+    return nest.substitute(outer, inner, {var: slow * size + fast})
+
+
+def _merge_loops(
+    loops: Sequence[LoopVar], indices: Sequence[Expr], prefix: str
+) -> tuple[list[LoopVar], dict[Expr, Expr]]:
+    """Replace each run of loops that every index counts as one, by a single loop.
+
+        for a in range(8):                      for i0 in range(40):
+            for b in range(5):           ->         y[i0] = x[i0]
+                y[5*a + b] = x[5*a + b]
+
+    Return the new loops, and each old variable in terms of them. Here that is `{a: 0, b: i0}`: the
+    last loop of a run carries on counting, where the others would have stepped.
+    """
+    if not loops:
+        return [], {}
+    runs = [[loops[0]]]
     for slow, fast in itertools.pairwise(loops):
         if all(counts_as_one(index, slow, fast) for index in indices):
             runs[-1].append(fast)
         else:
             runs.append([fast])
-    return runs
 
-
-@cached
-def counts_as_one(index: Expr, slow: LoopVar, fast: LoopVar) -> bool:
-    """Whether `index` depends on the two variables only through `slow * fast.size + fast`."""
-    terms = linear_terms(index)
-    functions = [term for term in terms if not term.is_Atom]
-    return known_equal(terms.get(slow, ZERO), terms.get(fast, ZERO) * fast.size) and all(
-        counts_as_one(argument, slow, fast) for function in functions for argument in function.args
-    )
-
-
-def _division_to_remove(nest: LoopNest) -> tuple[LoopVar, Expr] | None:
-    """A loop and a size such that `var // size` or `var % size` appears, and divides evenly."""
-    for term in (term for index in nest.indices for term in linear_terms(index)):
-        if isinstance(term, FloorDiv | ModularIndexing):
-            size = term.args[1] if term.args[1] != 1 else term.args[-1]
-            for var in nest.loops:
-                if linear_terms(term.args[0]).get(var) == 1 and size != 1:
-                    count = exact_quotient(var.size, size)
-                    if count is not None and count != 1:
-                        return var, size
-    return None
-
-
-def _split(nest: LoopNest, var: LoopVar, size: Expr) -> LoopNest:
-    count = simplify(exact_quotient(var.size, size))
-    slow, fast = loop_var(f"{var.name}a", count), loop_var(f"{var.name}b", size)
-
-    def with_both(loops: Sequence[LoopVar]) -> list[LoopVar]:
-        return [new for old in loops for new in ((slow, fast) if old == var else (old,))]
-
-    return nest.substitute(with_both(nest.outer), with_both(nest.inner), {var: slow * size + fast})
+    merged: list[LoopVar] = []
+    mapping: dict[Expr, Expr] = {}
+    for number, run in enumerate(runs):
+        new = loop_var(f"{prefix}{number}", iterations(run))
+        merged.append(new)
+        for var in run[:-1]:
+            mapping[var] = ZERO
+        mapping[run[-1]] = new
+    return merged, mapping

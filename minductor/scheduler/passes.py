@@ -1,12 +1,26 @@
-"""A fused nest in, a `KernelPlan` out.
+"""Lays out a fused loop nest as one kernel: a `KernelPlan`.
 
-A reduction's result is ready only when its inner loops end. So inside the outer loops, a kernel
-alternates between passes over the inner loops and scalar steps: softmax makes three passes, while
-its row stays in cache. Inductor gets this effect on the CPU from `OuterLoopFusedSchedulerNode`.
+The operations in a nest, its *members*, share outer loops, which usually run over rows, and inner
+loops, which run along a row. A *reduction*, such as a sum, is complete only when its inner loops
+end, so whatever reads it needs inner loops of its own. Each run through the inner loops is a
+*pass*. So the two members of `x / x.sum(1, keepdim=True)` become one kernel with two passes:
+
+    for i0 in range(8):                         for i0 in range(8):
+        for r0 in range(50):                        acc0 = 0.0
+            total[i0] += x[50*i0 + r0]              for r0 in range(50):
+    for i0 in range(8):                   ->            acc0 += x[50*i0 + r0]
+        for r0 in range(50):                        for r0 in range(50):
+            y[50*i0 + r0] = (                           y[50*i0 + r0] = x[50*i0 + r0] / acc0
+                x[50*i0 + r0] / total[i0])
+
+The second pass finds its row of `x` still in cache. And nothing outside the kernel uses `total`, so
+that buffer is never stored: a *local*, `acc0`, takes its place.
+
+Inductor gets this effect on the CPU from `OuterLoopFusedSchedulerNode`, in `codegen/cpp.py`.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from sympy import Expr
 
@@ -18,119 +32,203 @@ from ..ir.simplify import simplify
 from ..ir.symbols import hint
 from ..ir.values import LoopBody, Store, Value
 from ..records import Decision, Origin, unique_origins
-from .nests import LoopNest, Member, iterations, walks_columns
+from .nests import LoopNest, SchedulerNode, iterations, walks_columns
 from .plan import KernelPlan, Loop, Step
 
 MAX_ROW_ELEMENTS = 1 << 18  # a longer row would not stay in cache
+ELEMENTS_PER_CACHE_LINE = 16  # of float32, in 64 bytes
+OPERATORS_IN_A_NAME = 3  # enough to recognise a kernel by
+
+
+@dataclass
+class Section:
+    """One part of an outer iteration: a pass, or else the code that runs once between passes.
+
+    The two kinds alternate, and the first section is not a pass. Any section may be empty. A kernel
+    with no inner loops does all its work in the first.
+    """
+
+    is_pass: bool
+    bodies: list[LoopBody] = field(default_factory=list)  # of the members that run in it, in order
 
 
 @dataclass(frozen=True)
-class Home:
-    """Where a kernel keeps the current element of a buffer."""
+class Local:
+    """A variable or a row of the kernel's own. `buffer[index]` stands in for a tensor's element."""
 
-    local: Buffer
+    buffer: Buffer
     index: Expr
 
 
 def plan_kernel(
     nest: LoopNest, number: int, private: set[Buffer], log: list[Decision]
 ) -> KernelPlan:
-    """`private` holds the buffers that nothing outside this nest uses."""
-    phases = [_merge(group) for group in split_into_phases(nest.members)]
-    reread = {load.buffer for body in phases for load in body.loads}
-    homes = choose_locals(nest, private & reread)
-    unstored = {buffer for buffer in private if buffer in homes or buffer not in reread}
-    for buffer in (buffer for buffer in nest.writes if buffer in unstored):
-        log.append(Decision("localize", (buffer.name,), "only one kernel uses it"))
+    """Lay out `nest` as a kernel. `private` holds those of its results that nothing else uses."""
+    sections = split_into_sections(nest.members)
+    bodies = [_merge_bodies(section.bodies) for section in sections]
+    loaded: set[Buffer] = set()
+    for body in bodies:
+        loaded.update(load.buffer for load in body.loads)
+    local_for = choose_locals(nest, private & loaded)
+
+    # A private buffer needs no memory if a local replaces it, or if nothing loads it any more.
+    unstored = {buffer for buffer in private if buffer in local_for or buffer not in loaded}
+    for buffer in nest.writes:
+        if buffer in unstored:
+            log.append(Decision("localize", (buffer.name,), "only one kernel uses it"))
 
     steps: list[Step] = []
-    for phase, stores in enumerate(_use_locals(phases, homes, unstored)):
-        if stores:
-            steps += Loop.over(nest.inner if _is_pass(phase) else (), (LoopBody(tuple(stores)),))
+    for section, stores in zip(sections, _use_locals(bodies, local_for, unstored), strict=True):
+        if not stores:
+            continue
+        body = LoopBody(tuple(stores))
+        if section.is_pass:
+            steps += Loop.over(nest.inner, (body,))
+        else:
+            steps.append(body)
+
     origins = unique_origins(member.operation.origins for member in nest.members)
-    locals_ = tuple(home.local for home in homes.values())
-    name = _kernel_name(origins, number)
-    return KernelPlan(name, nest.outer, tuple(steps), locals_, origins, walks_columns(nest))
+    return KernelPlan(
+        name=_kernel_name(origins, number),
+        outer=nest.outer,
+        steps=tuple(steps),
+        locals=tuple(local.buffer for local in local_for.values()),
+        origins=origins,
+        walks_columns=walks_columns(nest),
+    )
 
 
-def _is_pass(phase: int) -> bool:
-    """Phases go scalar step, pass, scalar step, and so on. Any of them may be empty."""
-    return phase % 2 == 1
+def split_into_sections(members: Sequence[SchedulerNode]) -> list[Section]:
+    """Put each member in the earliest section of the right kind at which its operands are ready.
 
+    Softmax has four members, and they take three passes:
 
-def split_into_phases(members: Sequence[Member]) -> list[list[LoopBody]]:
-    """Put each member in the first phase of its kind that its operands are ready for."""
-    phases: list[list[LoopBody]] = []
-    ready: dict[Buffer, int] = {}  # the phase from which a buffer may be read
-    last_use: dict[Buffer, int] = {}  # and that from which it may be overwritten
+        section 1, a pass:   largest = max(x)
+        section 3, a pass:   e = exp(x - largest), and total = sum(e)
+        section 5, a pass:   y = e / total
+
+    `total` needs only the element of `e` that was just made, so the two share a pass.
+    """
+    sections = [Section(is_pass=False)]
+    readable_from: dict[Buffer, int] = {}  # the first section in which a result is complete
+    writable_from: dict[Buffer, int] = {}  # the last section so far that uses a buffer
     for member in members:
-        phase = max((last_use if d.is_write else ready).get(d.buffer, 0) for d in member.accesses)
-        if _is_pass(phase) != member.is_inner:
-            phase += 1
+        position = 0
         for dep in member.accesses:
-            last_use[dep.buffer] = max(last_use.get(dep.buffer, 0), phase)
-        ready[member.operation.store.buffer] = phase + 1 if member.is_reduction else phase
-        phases += ([] for _ in range(len(phases), phase + 2))
-        phases[phase].append(member.body)
-    return phases
+            earliest = writable_from if dep.is_write else readable_from
+            position = max(position, earliest.get(dep.buffer, 0))
+        if sections[position].is_pass != member.is_inner:
+            position += 1  # the next one is of the other kind
+
+        # Keep a section after this one too. A reduction's result is stored there.
+        while len(sections) <= position + 1:
+            sections.append(Section(is_pass=not sections[-1].is_pass))
+        sections[position].bodies.append(member.body)
+
+        result = member.operation.store.buffer
+        readable_from[result] = position + 1 if member.is_reduction else position
+        for dep in member.accesses:
+            writable_from[dep.buffer] = max(writable_from.get(dep.buffer, 0), position)
+    return sections
 
 
-def _merge(group: Sequence[LoopBody]) -> LoopBody:
-    """One body that does the work of several in turn. A stored value is passed on, not reloaded."""
+def _merge_bodies(bodies: Sequence[LoopBody]) -> LoopBody:
+    """Make one body that does the work of several, passing stored values on without a reload.
+
+        a[i] = exp(x[i])                t = exp(x[i])
+        b[i] = a[i] + 1         ->      a[i] = t
+                                        b[i] = t + 1
+
+    No indices need be compared. Bodies are fused only if they use the same element of `a`.
+    """
     stores: dict[Buffer, Store] = {}
 
-    def forward(value: Value) -> Value:
-        was_stored = value.op == "load" and value.buffer in stores
-        return stores[value.buffer].value if was_stored else value
+    def use_stored_value(value: Value) -> Value:
+        if value.op == "load" and value.buffer in stores:
+            return stores[value.buffer].value
+        return value
 
-    for body in group:
-        (store,) = ops.rewrite(body, {}, forward).stores
+    for body in bodies:
+        (store,) = ops.rewrite(body, {}, use_stored_value).stores
         stores[store.buffer] = store
     return LoopBody(tuple(stores.values()))
 
 
-def choose_locals(nest: LoopNest, handed_on: set[Buffer]) -> dict[Buffer, Home]:
-    """A variable for each accumulator; and a variable or a row for what phases pass each other."""
-    rows_at_once = 16 if walks_columns(nest) else 1  # columns come a cache line at a time
-    row_is_cached = rows_at_once * hint(iterations(nest.inner)) <= MAX_ROW_ELEMENTS
-    homes: dict[Buffer, Home] = {}
+def choose_locals(nest: LoopNest, temporaries: set[Buffer]) -> dict[Buffer, Local]:
+    """Choose the buffers that get a local. `temporaries` only carry values between sections.
+
+    A reduction always gets a variable, its *accumulator*, to hold the running result. A temporary
+    gets a variable if it is made outside the passes. If a pass makes it, it has a value for each
+    inner iteration, and gets a row, provided that a row is short enough to stay in cache.
+    """
+    elements_in_use = hint(iterations(nest.inner))
+    if walks_columns(nest):  # neighbouring columns are worked on together, each with its own local
+        elements_in_use *= ELEMENTS_PER_CACHE_LINE
+    row_stays_in_cache = elements_in_use <= MAX_ROW_ELEMENTS
+
+    local_for: dict[Buffer, Local] = {}
     for member in nest.members:
         buffer = member.operation.store.buffer
-        row = nest.inner if member.is_inner and not member.is_reduction else ()
-        if member.is_reduction or (buffer in handed_on and (row_is_cached or not row)):
-            layout = Layout.dense([var.size for var in row])
-            local = replace(buffer, name=f"{'row' if row else 'acc'}{len(homes)}", layout=layout)
-            homes[buffer] = Home(local, simplify(layout.position(row)))
-    return homes
+        if not member.is_reduction and buffer not in temporaries:
+            continue
+        if member.is_reduction or not member.is_inner or not nest.inner:
+            name, loops = f"acc{len(local_for)}", []
+        elif row_stays_in_cache:
+            name, loops = f"row{len(local_for)}", list(nest.inner)
+        else:
+            continue
+        layout = Layout.dense([var.size for var in loops])
+        index = simplify(layout.position(loops))
+        local_for[buffer] = Local(replace(buffer, name=name, layout=layout), index)
+    return local_for
 
 
 def _use_locals(
-    phases: Sequence[LoopBody], homes: dict[Buffer, Home], unstored: set[Buffer]
+    bodies: Sequence[LoopBody], local_for: dict[Buffer, Local], unstored: set[Buffer]
 ) -> list[list[Store]]:
-    """Each phase's stores, once buffers have moved to their homes."""
+    """Send loads and stores to the locals, and return the stores that each section then makes.
 
-    def from_home(value: Value) -> Value:
-        home = homes.get(value.buffer) if value.op == "load" else None
-        return value if home is None else ops.load(home.local, home.index)
+    An accumulator is set in the section before its pass. In the section after, it is copied to its
+    buffer, unless that is one of those left `unstored`:
 
-    stores: list[list[Store]] = [[] for _ in phases]
-    for phase, body in enumerate(phases):
-        for store in ops.rewrite(body, {}, from_home).stores:
-            if (home := homes.get(store.buffer)) is None:
+                                            acc0 = 0.0
+        for r0 in range(50):          ->    for r0 in range(50):
+            total[i0] += x[50*i0 + r0]          acc0 += x[50*i0 + r0]
+                                            total[i0] = acc0
+    """
+
+    def load_from_local(value: Value) -> Value:
+        if value.op == "load" and value.buffer in local_for:
+            local = local_for[value.buffer]
+            return ops.load(local.buffer, local.index)
+        return value
+
+    stores: list[list[Store]] = [[] for _ in bodies]
+    for position, body in enumerate(bodies):
+        for store in ops.rewrite(body, {}, load_from_local).stores:
+            if store.buffer not in local_for:
                 if store.buffer not in unstored:
-                    stores[phase].append(store)
+                    stores[position].append(store)
                 continue
-            stores[phase].append(replace(store, buffer=home.local, index=home.index))
-            if store.mode is not None:  # an accumulator is cleared before its pass, and saved after
-                start = ops.constant(identity(store.mode, store.buffer.dtype), store.buffer.dtype)
-                stores[phase - 1].append(Store(home.local, home.index, start, node=store.node))
+            local = local_for[store.buffer]
+            stores[position].append(replace(store, buffer=local.buffer, index=local.index))
+            if store.mode is not None:  # as "sum" is: the store of a reduction
+                dtype = store.buffer.dtype
+                start = ops.constant(identity(store.mode, dtype), dtype)
+                stores[position - 1].append(
+                    Store(local.buffer, local.index, start, node=store.node)
+                )
                 if store.buffer not in unstored:
-                    result = ops.load(home.local, home.index)
-                    stores[phase + 1].append(replace(store, value=result, mode=None))
+                    result = ops.load(local.buffer, local.index)
+                    stores[position + 1].append(replace(store, value=result, mode=None))
     return stores
 
 
 def _kernel_name(origins: Sequence[Origin], number: int) -> str:
-    """Named after the last few operators that the user called, rather than their pieces."""
-    words = dict.fromkeys(identifier(origin.called).strip("_") for origin in origins)
-    return "_".join(["fused", *[word for word in words if word][-3:], str(number)])
+    """Name a kernel after the last few operators that the user called, as in `fused_sum_div_0`."""
+    words: list[str] = []
+    for origin in origins:
+        word = identifier(origin.called).strip("_")
+        if word and word not in words:
+            words.append(word)
+    return "_".join(["fused", *words[-OPERATORS_IN_A_NAME:], str(number)])

@@ -1,4 +1,17 @@
-"""The `KernelPlan`: one kernel's loops, in the form that every target prints.
+"""Defines the `KernelPlan`, which holds one kernel's loops in the form that every target prints.
+
+A *kernel* is one generated function, and a *target* is what writes it, in Numba or Triton for
+example. A plan has *outer* loops, whose iterations may run in any order or all at once. Inside them
+is a list of *steps*, which run in order. A step is a `LoopBody`, which computes some values and
+then stores them, or a `Loop` round more steps. This is the plan for `x.sum(1)`:
+
+    for i0 in range(8):                     # an outer loop, round three steps:
+        acc0 = 0.0                          #   a LoopBody
+        for r0 in range(50):                #   a Loop, whose one step is a LoopBody
+            acc0 += x[50*i0 + r0]
+        y[i0] = acc0                        #   a LoopBody
+
+`acc0` is one of the plan's *locals*: a variable or an array that exists only inside the kernel.
 
 Inductor has no such stage. Each of its backends arranges a kernel's loops for itself.
 """
@@ -16,7 +29,7 @@ from ..ir.layout import Buffer
 from ..ir.lines import Line, belonging_to, block, indent, text_of
 from ..ir.printer import BodyPrinter, declaration, in_loops
 from ..ir.symbols import ZERO, LoopVar, SizeVar, index_text, variables
-from ..ir.values import LoopBody, Value
+from ..ir.values import LoopBody, Store, Value
 from ..records import Origin
 
 
@@ -36,6 +49,7 @@ class Loop:
 
     @staticmethod
     def over(loops: Sequence[LoopVar], steps: tuple[Step, ...]) -> tuple[Step, ...]:
+        """Put `steps` inside a loop over the whole of each variable, the first outermost."""
         for var in reversed(loops):
             steps = (Loop(var, ZERO, var.size, steps),)
         return steps
@@ -45,6 +59,7 @@ Step = Loop | LoopBody
 
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Yield every step, at any depth, in the order in which they are written."""
     for step in steps:
         yield step
         if isinstance(step, Loop):
@@ -62,7 +77,7 @@ def loops_in(steps: Sequence[Step]) -> list[Loop]:
 def map_bodies(
     steps: Sequence[Step], change: Callable[[LoopBody], Sequence[Step]]
 ) -> tuple[Step, ...]:
-    """`steps` with each loop body replaced by any number of others."""
+    """Replace each loop body in `steps`, at any depth, by the steps that `change` makes of it."""
     changed: list[Step] = []
     for step in steps:
         if isinstance(step, Loop):
@@ -85,13 +100,15 @@ class KernelPlan:
 
     @functools.cached_property
     def reads(self) -> list[Buffer]:
-        loads = (load.buffer for body in bodies(self.steps) for load in body.loads)
-        return [buffer for buffer in dict.fromkeys(loads) if buffer not in self.locals]
+        """The buffers that it loads from, apart from its locals."""
+        loaded = dict.fromkeys(value.buffer for value in self._values() if value.op == "load")
+        return [buffer for buffer in loaded if buffer not in self.locals]
 
     @functools.cached_property
     def writes(self) -> list[Buffer]:
-        stores = (store.buffer for body in bodies(self.steps) for store in body.stores)
-        return [buffer for buffer in dict.fromkeys(stores) if buffer not in self.locals]
+        """The buffers that it stores to, apart from its locals."""
+        stored = dict.fromkeys(store.buffer for store in self._stores())
+        return [buffer for buffer in stored if buffer not in self.locals]
 
     @property
     def device(self) -> torch.device:
@@ -99,8 +116,9 @@ class KernelPlan:
 
     @functools.cached_property
     def accumulators(self) -> set[Buffer]:
-        stores = (store for body in bodies(self.steps) for store in body.stores)
-        return {store.buffer for store in stores if store.mode and store.buffer in self.locals}
+        """The locals that hold the running result of a reduction, as in `acc0 += ...`."""
+        combined = {store.buffer for store in self._stores() if store.mode is not None}
+        return combined.intersection(self.locals)
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -116,14 +134,15 @@ class KernelPlan:
                 exprs += [step.start, step.stop, step.var.size]
             else:
                 exprs += step.indices
-        found = {var for expr in exprs for var in variables(expr) if isinstance(var, SizeVar)}
+        found: set[SizeVar] = set()
+        for expr in exprs:
+            found.update(var for var in variables(expr) if isinstance(var, SizeVar))
         return sorted(found, key=lambda var: var.name)
 
     @property
     def host_scalars(self) -> list[Value]:
         """The floats and bools that the wrapper must compute and pass."""
-        values = (value for body in bodies(self.steps) for value in body.values)
-        return list(dict.fromkeys(value for value in values if value.op == "host_scalar"))
+        return list(dict.fromkeys(value for value in self._values() if value.op == "host_scalar"))
 
     @property
     def has_checks(self) -> bool:
@@ -133,9 +152,24 @@ class KernelPlan:
 
     @property
     def scalar_parameters(self) -> dict[str, str]:
-        """The source of each size and host scalar, and a name for it inside the kernel."""
-        sources = [var.name for var in self.sizes] + [v.source for v in self.host_scalars]
-        return {s: s if s.isidentifier() else f"scalar{k}" for k, s in enumerate(sources)}
+        """Map the wrapper's source for each size and host scalar to a name inside the kernel."""
+        sources = [var.name for var in self.sizes] + [value.source for value in self.host_scalars]
+        names = {}
+        for number, source in enumerate(sources):
+            names[source] = source if source.isidentifier() else f"scalar{number}"
+        return names
+
+    def _values(self) -> list[Value]:
+        values = []
+        for body in bodies(self.steps):
+            values += body.values
+        return values
+
+    def _stores(self) -> list[Store]:
+        stores: list[Store] = []
+        for body in bodies(self.steps):
+            stores += body.stores
+        return stores
 
     @property
     def lines(self) -> list[Line]:

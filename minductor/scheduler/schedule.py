@@ -1,18 +1,31 @@
-"""A `Program` in, a `Schedule` out. Inductor's is the `Scheduler` class, in `scheduler.py`."""
+"""Turns a `Program`, which has a set of loops for each tensor, into a `Schedule` of kernels.
+
+A *kernel* is one generated function. A schedule is a list of *tasks*, each of which is a kernel or
+a call to ATen, PyTorch's library. Until it becomes a task, each is a *node*: a `LoopNest` or a
+call. For `(x @ w).softmax(-1)`, the nodes and the tasks are:
+
+    op0  call mm                        call mm
+    op1  loops for the maxima           kernel for op1, op2, op3 and op4, which keeps its
+    op2  loops for the exponentials  ->     maxima, exponentials and sums to itself, and
+    op3  loops for the sums                 writes its result over the product
+    op4  loops for the quotients
+
+Inductor does this in its `Scheduler` class, in `scheduler.py`.
+"""
 
 import collections
-import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from ..frontend.graphs import operator_name
+from ..ir.layout import Buffer
 from ..ir.lines import Line, paragraphs, text_of
 from ..ir.program import ComputedBuffer, Program, buffers_in
 from ..records import Decision, Fallback
 from .dependencies import DependencyGraph, Node, live_operations
-from .fusion import fuse
+from .fusion import Fusion, fuse
 from .memory import MemoryPlan, Task, plan_memory
 from .nests import LoopNest
 from .passes import plan_kernel
@@ -28,8 +41,11 @@ class Schedule:
     program: Program
     tasks: tuple[Task, ...]
     memory: MemoryPlan
-    unfused: tuple[Node, ...]  # what fusion was given
-    fused: tuple[Node, ...]  # and what it made of that: one node for each task
+    # The rest records how the tasks came about, for tools to show.
+    unfused: tuple[Node, ...]  # the nodes before fusion
+    fused: tuple[Node, ...]  # the nodes after it: one for each task
+    edges: tuple[tuple[int, int], ...] = ()  # (a, b) if `unfused[b]` directly follows `unfused[a]`
+    fusions: tuple[Fusion, ...] = ()  # what each "fuse" decision made, in order
 
     @property
     def kernels(self) -> list[KernelPlan]:
@@ -38,7 +54,9 @@ class Schedule:
     @property
     def fallbacks(self) -> list[Fallback]:
         calls = [task for task in self.tasks if not isinstance(task, KernelPlan)]
-        return [Fallback(operator_name(c.operator), c.reason, c.origins[0]) for c in calls]
+        return [
+            Fallback(operator_name(call.operator), call.reason, call.origins[0]) for call in calls
+        ]
 
     @property
     def lines(self) -> list[Line]:
@@ -61,33 +79,61 @@ class Schedule:
 def schedule(
     program: Program, workers: Callable[[torch.device], int], log: list[Decision]
 ) -> Schedule:
-    """`workers` says how many outer iterations it takes to keep a device busy."""
+    """Order and fuse a program's operations, and plan its memory. Decisions are added to `log`.
+
+    `workers` says how many independent iterations it takes to keep a device busy.
+    """
     options = program.options
-    nodes: list[Node] = []
+    unfused: list[Node] = []
     for operation in live_operations(program):
         if isinstance(operation, ComputedBuffer):
             nest = LoopNest.of(operation)
-            nodes += split_if_long(nest, workers(nest.device), options.split_size, log)
+            unfused += split_if_long(nest, workers(nest.device), options.split_size, log)
         else:
-            nodes.append(operation)
+            unfused.append(operation)
 
     inputs = {buffer.storage for buffer in buffers_in(program.inputs)}
-    graph = DependencyGraph(nodes, inputs)
+    graph = DependencyGraph(unfused, inputs)
+    edges = graph.edges()
+    fusions = []
     if options.fusion:
-        fuse(graph, inputs, options.fusion_policy or FusionPolicy(), log)
+        fusions = fuse(graph, inputs, options.fusion_policy or FusionPolicy(), log)
+    fused = graph.nodes
 
-    users = collections.Counter(
-        buffer.storage for buffer in (*inputs, *buffers_in(program.outputs))
+    tasks, memory = plan_memory(_plan_tasks(fused, program, log), program, log)
+    return Schedule(
+        program, tuple(tasks), memory, tuple(unfused), tuple(fused), tuple(edges), tuple(fusions)
     )
-    for node in graph.nodes:
-        users.update({buffer.storage for buffer in (*node.reads, *node.writes)})
-    numbers = itertools.count()
 
-    def task(node: Node) -> Task:
-        if not isinstance(node, LoopNest):
-            return node
-        private = {buffer for buffer in node.writes if users[buffer.storage] == 1}
-        return plan_kernel(node, next(numbers), private, log)
 
-    tasks, memory = plan_memory([task(node) for node in graph.nodes], program, log)
-    return Schedule(program, tuple(tasks), memory, tuple(nodes), tuple(graph.nodes))
+def _plan_tasks(nodes: Sequence[Node], program: Program, log: list[Decision]) -> list[Task]:
+    """Lay out each loop nest as a kernel. A call is a task as it stands."""
+    users = count_users(nodes, program)
+    tasks: list[Task] = []
+    kernel_count = 0
+    for node in nodes:
+        if isinstance(node, LoopNest):
+            tasks.append(plan_kernel(node, kernel_count, private_buffers(node, users), log))
+            kernel_count += 1
+        else:
+            tasks.append(node)
+    return tasks
+
+
+def storages_used(node: Node) -> set[Buffer]:
+    """The memory that a node reads or writes. Buffers that share memory have one `storage`."""
+    return {buffer.storage for buffer in node.reads + node.writes}
+
+
+def count_users(nodes: Iterable[Node], program: Program) -> collections.Counter[Buffer]:
+    """Count the nodes that use each storage. The caller is one more user of an input or output."""
+    seen_by_caller = buffers_in((program.inputs, program.outputs))
+    users = collections.Counter({buffer.storage for buffer in seen_by_caller})
+    for node in nodes:
+        users.update(storages_used(node))
+    return users
+
+
+def private_buffers(nest: LoopNest, users: collections.Counter[Buffer]) -> set[Buffer]:
+    """Find the results of a nest that nothing else uses, and that it may therefore never store."""
+    return {buffer for buffer in nest.writes if users[buffer.storage] == 1}

@@ -1,99 +1,175 @@
-"""Cuts a long reduction into two: one that makes partial results, and one that combines them.
+"""Splits a long reduction in two: one half makes partial results, and the other combines them.
 
-`x.sum()` has one outer iteration, and so work for one thread. The sums of its chunks have as many
-as there are chunks. In the same way, partial results give a reduction whose contiguous dimension is
-short something long to vectorise. Inductor's is `Reduction.create_multilayer`, in `ir.py`.
+A *reduction* combines many elements into one, as a sum does. Its *outer* loops run over the results
+and can be shared between threads. Its *inner* loops run over the elements of one result, and
+cannot. So `x.sum()`, with one result, has work for only one thread. The sums of its chunks have
+work for as many threads as there are chunks:
+
+                                    for chunk in range(8):                  # outer
+    for r in range(160000):             for r in range(20000):
+        total += x[r]         ->            parts[chunk] += x[20000*chunk + r]
+                                    for chunk in range(8):
+                                        total += parts[chunk]
+
+The same cure helps a reduction that reads memory in short runs. A processor's *vector* instructions
+work on several neighbouring elements at once, and partial results give them longer runs to work on.
+
+A size may be a symbol, so choices are made from `hint(size)`, the value that it had when traced.
+Inductor splits reductions in `Reduction.create_multilayer`, in `ir.py`.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sympy import Integer
+from sympy import Expr, Integer
 
 from ..ir import ops
 from ..ir.dtypes import identity
 from ..ir.layout import Buffer, Layout
 from ..ir.program import ComputedBuffer
 from ..ir.simplify import simplify
-from ..ir.symbols import ZERO, LoopVar, ceil_div, hint, loop_var, loop_vars
+from ..ir.symbols import LoopVar, ceil_div, hint, loop_var
 from ..ir.values import LoopBody, Store
 from ..records import Decision
-from .nests import LoopNest, in_memory_order, iterations, walks_columns
+from .accesses import in_memory_order
+from .nests import LoopNest, iterations, walks_columns
 
-WIDE = 64  # a thread with fewer columns would use only part of each cache line that it loads
-SHORT = 16
+VECTOR_LENGTH = 16  # a run of fewer elements than this does not fill the vector instructions
+COLUMNS_PER_WORKER = 64  # with fewer, a thread would use only part of each cache line that it loads
+CHUNKS_PER_WORKER = 4  # so that the work can be shared out about evenly
+MIN_CHUNKS = 4  # fewer would not pay for a second kernel
+CHUNKS_IN_SPLIT_SIZE = 32  # no chunk is shorter than `split_size` divided by this
 
 
-def split_if_long(nest: LoopNest, workers: int, work: int, log: list[Decision]) -> list[LoopNest]:
-    """Two nests, if this is a reduction of at least `work` that would run badly as one."""
+def split_if_long(
+    nest: LoopNest, workers: int, split_size: int, log: list[Decision]
+) -> list[LoopNest]:
+    """Return the two halves of `nest` if it is worth splitting, and otherwise `[nest]`.
+
+    Only a reduction over at least `split_size` elements in all is considered. `workers` is how many
+    outer iterations it takes to keep the device busy: on a CPU, the number of threads.
+    """
     (member,) = nest.members
-    if not member.is_reduction or not nest.inner or hint(iterations(nest.loops)) < work:
+    if not member.is_reduction or not nest.inner or hint(iterations(nest.loops)) < split_size:
         return [nest]
-    results = hint(iterations(nest.outer))
+
     if _has_short_runs(nest):
         reason = "its contiguous runs are too short to fill a vector"
-        halves = _in_two(nest, member.body.stores[0], [], nest.inner[-1:], nest.inner[:-1])
-    elif (steps := results // WIDE if walks_columns(nest) else results) < workers:
-        reason = f"it has too few results ({results}) to occupy every thread"
-        # A few chunks for each worker, so long as each is still worth a step.
-        most = hint(iterations(nest.inner)) // max(work // 32, 1)
-        chunks = min(4 * workers // max(steps, 1), most)
-        halves = _in_chunks(nest, chunks) if chunks >= 4 else []
-    else:
-        halves = []
-    if halves:
         log.append(Decision("split", (nest.name,), reason))
-    return halves or [nest]
+        return _split_off_last_loop(nest)
+
+    chunks = _chunk_count(nest, workers, split_size)
+    long_enough = [var for var in nest.inner if hint(var.size) >= chunks]
+    if chunks < MIN_CHUNKS or not long_enough:
+        return [nest]
+    reason = f"it has too few results ({hint(iterations(nest.outer))}) to occupy every thread"
+    log.append(Decision("split", (nest.name,), reason))
+    var = long_enough[0]
+    if walks_columns(nest) and var == nest.inner[-1] and hint(nest.outer[-1].size) < VECTOR_LENGTH:
+        return _split_narrow_matrix(nest, chunks)
+    return _split_into_chunks(nest, var, chunks)
+
+
+def _chunk_count(nest: LoopNest, workers: int, split_size: int) -> int:
+    """Choose how many chunks would keep every worker busy. It is 1 if they are busy already."""
+    busy_workers = hint(iterations(nest.outer))  # one for each result
+    if walks_columns(nest):  # as in `x.sum(0)`, where neighbouring results share cache lines
+        busy_workers //= COLUMNS_PER_WORKER
+    if busy_workers >= workers:
+        return 1
+    wanted = CHUNKS_PER_WORKER * workers // max(busy_workers, 1)
+    shortest_chunk = max(split_size // CHUNKS_IN_SPLIT_SIZE, 1)
+    return min(wanted, hint(iterations(nest.inner)) // shortest_chunk)
+
+
+def _split_into_chunks(nest: LoopNest, var: LoopVar, chunks: int) -> list[LoopNest]:
+    """Cut the inner loop over `var` into chunks, as in the example at the top of this file."""
+    length = simplify(ceil_div(var.size, chunks))
+    chunk, within = loop_var("chunk", Integer(chunks)), loop_var("within", length)
+    position = chunk * length + within
+    (store,) = ops.rewrite(nest.members[0].body, {var: position}).stores
+    store = _skip_past_the_end(store, elements_left=var.size - position)
+    inner = [within if other == var else other for other in nest.inner]
+    return _halves(nest, store, (chunk, *nest.outer), inner)
+
+
+def _split_narrow_matrix(nest: LoopNest, chunks: int) -> list[LoopNest]:
+    """Cut sums down a few columns into chunks, and treat 16 short rows as one long one.
+
+    For `x.sum(0)` with 64,000 rows and 3 columns, `row` and `column` make a run of 48 elements:
+
+        for chunk in range(8):                                      # outer
+            for row in range(16):                                   # outer
+                for column in range(3):                             # outer
+                    for within in range(500):
+                        parts[chunk, row, column] += x[8000*chunk + 16*within + row, column]
+
+    The second half adds up `parts` over `chunk` and `row`.
+    """
+    var, column = nest.inner[-1], nest.outer[-1]
+    length = simplify(ceil_div(var.size, chunks * VECTOR_LENGTH))
+    chunk, within = loop_var("chunk", Integer(chunks)), loop_var("within", length)
+    row = loop_var("row", Integer(VECTOR_LENGTH))
+    position = (chunk * length + within) * VECTOR_LENGTH + row
+    (store,) = ops.rewrite(nest.members[0].body, {var: position}).stores
+    # To count the rows that are left would use `row` without `column`, and stop the two merging.
+    store = _skip_past_the_end(store, elements_left=(var.size - position) * column.size - column)
+    outer = (chunk, *nest.outer[:-1], row, column)
+    return _halves(nest, store, outer, (*nest.inner[:-1], within))
+
+
+def _skip_past_the_end(store: Store, elements_left: Expr) -> Store:
+    """Make a reduction ignore the iterations in which no elements are left.
+
+    Chunks are all of one length, so 10 elements in 4 chunks take 12 iterations. The last two load
+    nothing, and use a value that leaves the result alone: 0 for a sum, or 1 for a product.
+    """
+    assert store.mode is not None
+    exists = ops.nonnegative(elements_left - 1)
+    value = ops.masked(exists, store.value, identity(store.mode, store.value.dtype))
+    return replace(store, value=value)
 
 
 def _has_short_runs(nest: LoopNest) -> bool:
-    """Whether memory runs a short way along an inner loop, and then on along an outer one."""
-    if len(nest.inner) < 2 or not nest.outer or hint(nest.inner[-1].size) >= SHORT:
+    """Whether memory runs a short way along the last inner loop, and then along the last outer."""
+    if len(nest.inner) < 2 or not nest.outer or hint(nest.inner[-1].size) >= VECTOR_LENGTH:
         return False
-    return in_memory_order(nest.loops, nest.accesses)[-2:] == [nest.outer[-1], nest.inner[-1]]
+    order = in_memory_order(nest.loops, nest.accesses)
+    return order[-2:] == [nest.outer[-1], nest.inner[-1]]
 
 
-def _in_chunks(nest: LoopNest, chunks: int) -> list[LoopNest]:
-    var = next((var for var in nest.inner if hint(var.size) >= chunks), None)
-    if var is None:
-        return []
-    # With only a few columns, several neighbouring rows count as one wide row.
-    is_narrow = walks_columns(nest) and var == nest.inner[-1] and hint(nest.outer[-1].size) < SHORT
-    rows = SHORT if is_narrow else 1
-    length = simplify(ceil_div(var.size, chunks * rows))
-    chunk, row = loop_vars("part", [Integer(chunks), Integer(rows)])
-    within = loop_var("within", length)
-    position = (chunk * length + within) * rows + row
+def _split_off_last_loop(nest: LoopNest) -> list[LoopNest]:
+    """Leave the last inner loop to the second half, so that in the first it is an outer loop.
 
-    (store,) = ops.rewrite(nest.members[0].body, {var: position}).stores
-    assert store.mode is not None
-    # The last chunks may run past the end. Counted in elements, that still lets loops merge.
-    width, column = (nest.outer[-1].size, nest.outer[-1]) if is_narrow else (1, ZERO)
-    exists = ops.nonnegative((var.size - position) * width - column - 1)
-    value = ops.masked(exists, store.value, identity(store.mode, store.value.dtype))
-    inner = [within if other == var else other for other in nest.inner]
-    return _in_two(
-        nest, replace(store, value=value), [chunk, row] if is_narrow else [chunk], [], inner
-    )
+    For `x.sum((0, 2))` with a size of (1000, 50, 4), runs of 4 elements become runs of 200:
+
+        for i in range(50):                     for i in range(50):
+            for a in range(1000):                   for b in range(4):              # outer
+                for b in range(4):      ->              for a in range(1000):
+                    y[i] += x[a, i, b]                      parts[i, b] += x[a, i, b]
+
+    The second half adds up `parts` over `b`.
+    """
+    (store,) = nest.members[0].body.stores
+    return _halves(nest, store, (*nest.outer, nest.inner[-1]), nest.inner[:-1])
 
 
-def _in_two(
-    nest: LoopNest,
-    store: Store,
-    before: Sequence[LoopVar],
-    after: Sequence[LoopVar],
-    inner: Sequence[LoopVar],
+def _halves(
+    nest: LoopNest, store: Store, outer: Sequence[LoopVar], inner: Sequence[LoopVar]
 ) -> list[LoopNest]:
-    """Reduce over `inner`, and then over the loops that go `before` and `after` the outer ones."""
-    operation = nest.members[0].operation
-    outer = (*before[:1], *nest.outer[:-1], *before[1:], *nest.outer[-1:], *after)
+    """Make the two nests. The first runs `store` in the loops given, but into a buffer of parts.
+
+    `outer` holds the nest's own outer loops and some extra ones. The second reduces over the extra.
+    """
+    result = store.buffer
     layout = Layout.dense([var.size for var in outer])
-    partial = Buffer(f"{store.buffer.name}_parts", store.buffer.dtype, store.buffer.device, layout)
-    place = simplify(layout.position(outer))
-    first = LoopBody((replace(store, buffer=partial, index=place),))
-    second = LoopBody((replace(store, value=ops.load(partial, place)),))
-    name, origins = operation.name, operation.origins
-    return [
-        LoopNest.of(ComputedBuffer(f"{name}a", outer, tuple(inner), first, origins)),
-        LoopNest.of(ComputedBuffer(f"{name}b", nest.outer, (*before, *after), second, origins)),
-    ]
+    parts = Buffer(f"{result.name}_parts", result.dtype, result.device, layout)
+    index = simplify(layout.position(outer))
+    make_parts = LoopBody((replace(store, buffer=parts, index=index),))
+    combine_parts = LoopBody((replace(store, value=ops.load(parts, index)),))
+
+    name, origins = nest.name, nest.members[0].operation.origins
+    extra = tuple(var for var in outer if var not in nest.outer)
+    first = ComputedBuffer(f"{name}a", tuple(outer), tuple(inner), make_parts, origins)
+    second = ComputedBuffer(f"{name}b", nest.outer, extra, combine_parts, origins)
+    return [LoopNest.of(first, split_from=name), LoopNest.of(second, split_from=name)]

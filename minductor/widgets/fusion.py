@@ -1,7 +1,14 @@
-"""A traced graph in; a drawing of its operations, and the scheduler's decisions in order, out."""
+"""Gathers the data for the explorer's fusion view, which steps through the scheduler's decisions.
+
+The view draws a box for each *node* that the scheduler was given, which is a loop nest or a call to
+ATen, and an arrow for each dependency. Fusion gathers the nodes into *tasks*: kernels and calls.
+The nodes, the arrows and the result of each fusion are read from the graph's `Schedule`.
+
+Inductor can draw its nodes after fusion, with `draw_buffers` in `debug.py`.
+"""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 from ..debug.traffic import task_bytes
@@ -9,32 +16,36 @@ from ..frontend.graphs import operator_name
 from ..graph_trace import GraphTrace
 from ..ir.layout import Buffer
 from ..ir.printer import operator_names, shape_text
-from ..ir.program import ExternKernel, buffers_in
-from ..ir.symbols import index_text
-from ..scheduler.dependencies import DependencyGraph, Node
-from ..scheduler.legality import align
-from ..scheduler.nests import LoopNest, tidy
+from ..ir.program import ExternKernel, Operation, buffers_in
+from ..scheduler.dependencies import Node
+from ..scheduler.legality import sizes_text
+from ..scheduler.nests import LoopNest
 from ..scheduler.passes import plan_kernel
+from ..scheduler.schedule import Schedule, count_users, private_buffers, storages_used
 from .drawing import Box, lay_out
 from .stages import LoopListings
 
 MAX_TITLE, MAX_INPUT_TITLE = 26, 16  # characters
-SMALL_GRAPH = 24  # in a larger one, the weights that only ATen reads are not drawn
+SMALL_GRAPH = 24  # nodes; in a larger one, the weights that only ATen reads are not drawn
 
 
 def task_data(graph: GraphTrace, listings: LoopListings) -> list[dict[str, Any]]:
-    """Each kernel and ATen call, in order. Every view refers to these."""
-    schedule, tasks = graph.stages["schedule"], []
+    """Describe each kernel and ATen call, in order. The other views refer to these too."""
+    schedule = graph.stages["schedule"]
+    tasks = []
     for node, task in zip(schedule.fused, schedule.tasks, strict=True):
-        is_call = isinstance(task, ExternKernel)
+        if isinstance(task, ExternKernel):
+            name, reason = operator_name(task.operator), task.reason
+        else:
+            name, reason = task.name, ""
         tasks.append(
             {
-                "name": operator_name(task.operator) if is_call else task.name,
+                "name": name,
                 "nest": node.name,
-                "result": next((shape_text(b.layout.size) for b in task.writes), ""),
-                "isKernel": not is_call,
-                "reason": task.reason if is_call else "",
-                "storages": sorted({b.storage.name for b in (*node.reads, *node.writes)}),
+                "result": shape_text(task.writes[0].layout.size) if task.writes else "",
+                "isKernel": not isinstance(task, ExternKernel),
+                "reason": reason,
+                "storages": sorted({storage.name for storage in storages_used(node)}),
                 "bytes": task_bytes(task),
                 "nodes": sorted(listings.work_of(task)),
             }
@@ -43,113 +54,140 @@ def task_data(graph: GraphTrace, listings: LoopListings) -> list[dict[str, Any]]
 
 
 def fusion_data(graph: GraphTrace, listings: LoopListings) -> dict[str, Any]:
+    """Describe the boxes, the arrows between them, and each decision to fuse or to refuse."""
     schedule = graph.stages["schedule"]
-    nodes, program = schedule.unfused, schedule.program
-    task_of = {name: k for k, node in enumerate(schedule.fused) for name in node.name.split("_")}
-    outputs = set(buffers_in(program.outputs))
-    operations: list[dict[str, Any]] = [
-        {
-            **_label(node),
-            "task": task_of[node.name],
-            "isOutput": not outputs.isdisjoint(node.writes),
-            "nodes": sorted(listings.work_of(_operation(node))),
-        }
-        for node in nodes
-    ]
-    inputs = buffers_in(program.inputs)
-    dependencies = DependencyGraph(nodes, {buffer.storage for buffer in inputs})
-    position = dependencies.position
-    edges = sorted((position[a], position[b]) for b in nodes for a in dependencies.before[b])
-    for buffer, readers in _readers(inputs, nodes).items():
-        edges += [(len(operations), reader) for reader in readers]
-        name = buffer.name.removeprefix("in_")
-        title = name if len(name) <= MAX_INPUT_TITLE else "…" + name[1 - MAX_INPUT_TITLE :]
-        operations.append({"title": title, "isInput": True})
-    boxes = [Box(op["title"], op.get("detail", ""), op.get("task")) for op in operations]
-    traffic = Traffic(graph)
+    task_of: dict[Operation, int] = {}
+    for position, node in enumerate(schedule.fused):
+        for operation in _operations(node):
+            task_of[operation] = position
+
+    outputs = set(buffers_in(schedule.program.outputs))
+    entries: list[dict[str, Any]] = []  # one for each box: first the nodes, and then the inputs
+    for node in schedule.unfused:
+        (operation,) = _operations(node)
+        entries.append(
+            {
+                "name": node.name,
+                "title": _title(operation),
+                "detail": f"{node.name} · {_loops_text(node)}",
+                "task": task_of[operation],
+                "isOutput": not outputs.isdisjoint(node.writes),
+                "nodes": sorted(listings.work_of(operation)),
+            }
+        )
+    edges = list(schedule.edges)
+    for buffer, readers in _input_readers(schedule).items():
+        edges += [(len(entries), reader) for reader in readers]
+        entries.append({"title": _input_title(buffer), "isInput": True})
+
+    boxes = [Box(entry["title"], entry.get("detail", ""), entry.get("task")) for entry in entries]
+    bytes_at_first, decisions = _decisions(graph)
     return {
-        "isOn": program.options.fusion,
-        "operations": operations,
+        "isOn": schedule.program.options.fusion,
+        "operations": entries,
         "edges": edges,
         "drawing": lay_out(boxes, edges),
-        "bytes": traffic.total,
-        "decisions": list(_decisions(graph, traffic)),
+        "bytes": bytes_at_first,
+        "decisions": decisions,
     }
 
 
-def _operation(node: Node) -> Any:
-    return node.members[0].operation if isinstance(node, LoopNest) else node
+def _operations(node: Node) -> Sequence[Operation]:
+    if isinstance(node, LoopNest):
+        return [member.operation for member in node.members]
+    return [node]
 
 
-def _label(node: Node) -> dict[str, str]:
-    names = operator_names(_operation(node).origins)
+def _title(operation: Operation) -> str:
+    """List an operation's operators. If they do not fit, keep the last, which it is known by."""
+    names = operator_names(operation.origins)
     title = ", ".join(names)
-    while len(title) > MAX_TITLE and len(names) > 1:  # the last are the ones that it is known by
+    while len(title) > MAX_TITLE and len(names) > 1:
         names = names[1:]
         title = ", ".join(["…", *names])
     if len(title) > MAX_TITLE:
-        title = title.removeprefix("…, ")[: MAX_TITLE - 1] + "…"
-    loops = "ATen"
-    if isinstance(node, LoopNest):
-        outer, inner = ([index_text(var.size) for var in vs] for vs in (node.outer, node.inner))
-        verb = "scatter" if node.is_scatter else "reduce"
-        loops = " x ".join(outer or ["1"]) + f", {verb} {' x '.join(inner)}" * bool(inner)
-    return {"name": node.name, "title": title, "detail": f"{node.name} · {loops}"}
+        return names[0][: MAX_TITLE - 1] + "…"
+    return title
 
 
-def _readers(inputs: list[Buffer], nodes: tuple[Node, ...]) -> dict[Buffer, list[int]]:
-    readers, given = collections.defaultdict(list), set(inputs)
-    for position, node in enumerate(nodes):
-        if isinstance(node, LoopNest) or len(nodes) <= SMALL_GRAPH:
+def _input_title(buffer: Buffer) -> str:
+    """Shorten an input's name. Keep its end, which is what tells a model's weights apart."""
+    name = buffer.name.removeprefix("in_")
+    if len(name) > MAX_INPUT_TITLE:
+        return "…" + name[-(MAX_INPUT_TITLE - 1) :]
+    return name
+
+
+def _loops_text(node: Node) -> str:
+    """Give the sizes of a node's loops, as in "6 x 5, reduce 4"."""
+    if not isinstance(node, LoopNest):
+        return "ATen"
+    if not node.inner:
+        return sizes_text(node.outer)
+    verb = "scatter" if node.is_scatter else "reduce"
+    return f"{sizes_text(node.outer)}, {verb} {sizes_text(node.inner)}"
+
+
+def _input_readers(schedule: Schedule) -> dict[Buffer, list[int]]:
+    """Map each input that is drawn to the positions of the nodes that read it."""
+    inputs = set(buffers_in(schedule.program.inputs))
+    is_small = len(schedule.unfused) <= SMALL_GRAPH
+    readers = collections.defaultdict(list)
+    for position, node in enumerate(schedule.unfused):
+        if is_small or isinstance(node, LoopNest):
             for buffer in dict.fromkeys(node.reads):
-                if buffer in given:
+                if buffer in inputs:
                     readers[buffer].append(position)
     return readers
 
 
-def _decisions(graph: GraphTrace, traffic: "Traffic") -> Iterator[dict[str, Any]]:
+def _decisions(graph: GraphTrace) -> tuple[int, list[dict[str, Any]]]:
+    """Return the bytes moved with no fusion, and each decision with the bytes moved after it."""
+    schedule = graph.stages["schedule"]
+    traffic = Traffic(schedule)
+    bytes_at_first = traffic.total
+    fusions = iter(schedule.fusions)
+    decisions = []
     for decision in graph.decisions:
         if decision.action == "fuse":
-            traffic.fuse(*decision.subjects)
+            first, second = decision.subjects
+            traffic.replace(first, second, next(fusions).nest())
         if decision.action in ("fuse", "refuse"):
-            yield {
-                "isFusion": decision.action == "fuse",
-                "pair": decision.subjects,
-                "reason": decision.reason,
-                "rule": decision.rule,
-                "indices": decision.indices,
-                "bytes": traffic.total,
-            }
+            decisions.append(
+                {
+                    "isFusion": decision.action == "fuse",
+                    "pair": decision.subjects,
+                    "reason": decision.reason,
+                    "rule": decision.rule,
+                    "indices": decision.indices,
+                    "bytes": traffic.total,
+                }
+            )
+    return bytes_at_first, decisions
 
 
 class Traffic:
-    """The bytes that would be moved if fusion stopped now. It repeats the scheduler's fusions."""
+    """A running total of the bytes that the graph would move, if fusion went no further."""
 
-    def __init__(self, graph: GraphTrace) -> None:
-        schedule = graph.stages["schedule"]
+    def __init__(self, schedule: Schedule) -> None:
+        names = [node.name for node in schedule.fused]
+        self.tasks = dict(zip(names, schedule.tasks, strict=True))
+        self.users = count_users(schedule.unfused, schedule.program)
         self.nodes = {node.name: node for node in schedule.unfused}
-        outside = buffers_in((schedule.program.inputs, schedule.program.outputs))
-        self.users = collections.Counter(buffer.storage for buffer in outside)
-        for node in schedule.unfused:
-            self.users.update(_storages(node))
-        finished = zip(schedule.fused, schedule.tasks, strict=True)
-        self.finished = {node.name: task_bytes(task) for node, task in finished}
-        self.bytes = {name: self.cost(node) for name, node in self.nodes.items()}
+        self.bytes = {node.name: self._bytes_moved(node) for node in schedule.unfused}
         self.total = sum(self.bytes.values())
 
-    def cost(self, node: Node) -> int:
-        if node.name in self.finished or not isinstance(node, LoopNest):
-            return self.finished[node.name]
-        private = {buffer for buffer in node.writes if self.users[buffer.storage] == 1}
-        return task_bytes(plan_kernel(node, 0, private, []))
+    def replace(self, first: str, second: str, fused: LoopNest) -> None:
+        """Count `fused` in place of the two nests with these names."""
+        shared = storages_used(self.nodes.pop(first)) & storages_used(self.nodes.pop(second))
+        self.users.subtract(shared)  # two of their users have become one
+        self.nodes[fused.name] = fused
+        self.bytes[fused.name] = self._bytes_moved(fused)
+        self.total += self.bytes[fused.name] - self.bytes.pop(first) - self.bytes.pop(second)
 
-    def fuse(self, *names: str) -> None:
-        a, b = align(*(self.nodes.pop(name) for name in names))
-        fused = tidy(LoopNest(a.outer, a.inner, a.members + b.members))
-        self.users.subtract(_storages(a) & _storages(b))
-        self.nodes[fused.name], self.bytes[fused.name] = fused, self.cost(fused)
-        self.total += self.bytes[fused.name] - sum(self.bytes.pop(name) for name in names)
-
-
-def _storages(node: Node) -> set[Buffer]:
-    return {buffer.storage for buffer in (*node.reads, *node.writes)}
+    def _bytes_moved(self, node: Node) -> int:
+        if isinstance(node, LoopNest) and node.name not in self.tasks:
+            # It was fused further, so the scheduler made no kernel of it. See what one would move.
+            private = private_buffers(node, self.users)
+            return task_bytes(plan_kernel(node, number=0, private=private, log=[]))
+        return task_bytes(self.tasks[node.name])

@@ -1,41 +1,48 @@
-"""A traced graph in; when each of its buffers is made, used, handed on and freed out."""
+"""Gathers the data for the explorer's memory view, which shows when each buffer is alive.
+
+Time is counted in *steps*: positions in the schedule's list of kernels and ATen calls. A buffer can
+take over the memory of one that is finished with, so an *allocation* is a list of the buffers that
+take turns in one piece of memory.
+
+Inductor works out such lifetimes in `memory.py`, to estimate the peak.
+"""
 
 import collections
 from typing import Any
 
 from ..graph_trace import GraphTrace
+from ..ir.dtypes import dtype_name
 from ..ir.layout import Buffer, Opaque
-from ..ir.printer import declaration
 from ..ir.program import buffers_in
+from ..ir.symbols import index_text
+from ..scheduler.schedule import Schedule
+
+Steps = dict[Buffer, list[int]]
 
 
 def memory_data(graph: GraphTrace) -> dict[str, Any]:
-    """An allocation is a list of the buffers that take turns in one piece of memory."""
+    """Describe each allocation, and add up the inputs and constants, which are not drawn."""
     schedule = graph.stages["schedule"]
-    plan, program = schedule.memory, schedule.program
+    program, reuses = schedule.program, schedule.memory.reuses
     borrowed = {*buffers_in(program.inputs), *program.constants}
     outputs = {buffer.storage for buffer in buffers_in(program.outputs)}
-    reads: dict[Buffer, list[int]] = collections.defaultdict(list)
-    writes: dict[Buffer, list[int]] = collections.defaultdict(list)
-    # Before planning, a buffer that is overwritten in place still had its own name.
-    for step, (node, task) in enumerate(zip(schedule.fused, schedule.tasks, strict=True)):
-        stored = {buffer.storage for buffer in task.writes}
-        for buffer in stored:
-            writes[buffer].append(step)
-        for buffer in {b.storage for b in node.reads} - {b.storage for b in node.writes}:
-            reads[buffer].append(step)
+    reads, writes = _steps_that_use(schedule)
 
-    allocations: dict[Buffer, list[dict[str, Any]]] = {}
-    first_owner: dict[Buffer, Buffer] = {}
+    allocations: list[list[dict[str, Any]]] = []
+    allocation_of: dict[Buffer, list[dict[str, Any]]] = {}
     for buffer in sorted(writes, key=lambda buffer: (writes[buffer][0], buffer.name)):
         if buffer in borrowed or isinstance(buffer, Opaque):
             continue
-        owner = first_owner[buffer] = first_owner.get(plan.reuses.get(buffer), buffer)
+        if buffer in reuses and reuses[buffer] in allocation_of:
+            allocation_of[buffer] = allocation_of[reuses[buffer]]
+        else:
+            allocation_of[buffer] = []
+            allocations.append(allocation_of[buffer])
         last_use = max(writes[buffer] + reads[buffer])
-        allocations.setdefault(owner, []).append(
+        allocation_of[buffer].append(
             {
                 "name": buffer.name,
-                "type": declaration(buffer).partition(": ")[2].partition(" strides")[0],
+                "type": _type_text(buffer),
                 "bytes": buffer.bytes_hint,
                 "first": writes[buffer][0],
                 "last": len(schedule.tasks) - 1 if buffer in outputs else last_use,
@@ -45,4 +52,26 @@ def memory_data(graph: GraphTrace) -> dict[str, Any]:
             }
         )
     input_bytes = sum(buffer.bytes_hint for buffer in borrowed if not isinstance(buffer, Opaque))
-    return {"allocations": list(allocations.values()), "inputBytes": input_bytes}
+    return {"allocations": allocations, "inputBytes": input_bytes}
+
+
+def _steps_that_use(schedule: Schedule) -> tuple[Steps, Steps]:
+    """Find the steps that only read each buffer, and those that write it."""
+    reads: Steps = collections.defaultdict(list)
+    writes: Steps = collections.defaultdict(list)
+    for step, (node, task) in enumerate(zip(schedule.fused, schedule.tasks, strict=True)):
+        for storage in {buffer.storage for buffer in task.writes}:
+            writes[storage].append(step)
+        # A kernel that overwrites its operand reads it under the result's name. The node that the
+        # kernel was made from still has the operand's own.
+        read = {buffer.storage for buffer in node.reads}
+        written = {buffer.storage for buffer in node.writes}
+        for storage in read - written:
+            reads[storage].append(step)
+    return reads, writes
+
+
+def _type_text(buffer: Buffer) -> str:
+    """Give a buffer's type and size, as in "float32[8, 50]"."""
+    sizes = ", ".join(index_text(size) for size in buffer.layout.size)
+    return f"{dtype_name(buffer.dtype)}[{sizes}]"
