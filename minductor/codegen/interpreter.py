@@ -1,11 +1,22 @@
-"""A target that generates no code: it runs each kernel plan with NumPy.
+"""This target generates no code: it runs each kernel plan with NumPy.
 
-It is slow and easy to trust, so a wrong answer that it does not share is a fault of another
-target. It also checks every address. Inductor has no counterpart.
+It runs all the iterations of a loop at once, by making the loop's variable an array of all its
+values. Each loop adds an axis to the arrays, so that they broadcast against each other:
+
+    for i in range(2):                  i = [[0], [1]]
+        for r in range(3):        ->    r = [0, 1, 2]
+            ... x[3*i + r] ...          ... x[[[0, 1, 2], [3, 4, 5]]] ...
+
+An `Iterations` holds those arrays, and evaluates a loop body for all of them. Its array `active`
+says which iterations lie within the limits of their loops. A *fault* is a check that failed, such
+as that of an index. Each kind is one bit of an integer, and is raised once the kernel has finished.
+
+The interpreter is slow and easy to trust, so if another target disagrees with it, suspect the
+other. It also checks every address. Inductor has no counterpart.
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,45 +38,61 @@ class InterpreterTarget(Target):
         return torch.get_num_threads()  # so that it sees the plans which the CPU target would
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
-        scalars = list(plan.scalar_parameters)
+        scalar_names = list(plan.scalar_parameters)
+        tensor_count = len(plan.buffers)
 
         def run(*arguments: Any) -> None:
-            count = len(plan.buffers)
-            interpret(plan, arguments[:count], dict(zip(scalars, arguments[count:], strict=True)))
+            tensors, scalars = arguments[:tensor_count], arguments[tensor_count:]
+            interpret(plan, tensors, dict(zip(scalar_names, scalars, strict=True)))
 
         return KernelCode.calling(run, plan, listing=repr(plan))
 
 
-def interpret(plan: KernelPlan, tensors: Sequence[torch.Tensor], scalars: dict[str, Any]) -> None:
-    memory = dict(zip(plan.buffers, map(_flat_array, tensors), strict=True))
-    if not all(map(is_independent, loops_in(plan.steps))):
-        plan = widen(plan, float_sums(plan))  # a sum may then grow one term at a time
-    state = Iterations(memory, {}, scalars, active=np.array(True))
+def interpret(
+    plan: KernelPlan, tensors: Sequence[torch.Tensor], scalars: Mapping[str, float]
+) -> None:
+    """Run `plan` on a tensor for each of its buffers. `scalars` has its sizes and host scalars."""
+    memory = {}
+    for buffer, tensor in zip(plan.buffers, tensors, strict=True):
+        memory[buffer] = _flat_array(tensor)
+    if not all(is_independent(loop) for loop in loops_in(plan.steps)):
+        plan = widen(plan, float_sums(plan))  # a sum may grow a term at a time, and lose digits
+    state = Iterations(memory, offsets={}, scalars=scalars, active=np.array(True))
     for var in plan.outer:
         state = _enter(state, var)
-    # Outer iterations all run at once, so each needs its own copy of the locals.
-    rows = np.arange(state.active.size).reshape(state.active.shape)
+
+    # Outer iterations all run at once, so each needs its own copy of the locals. The copies of one
+    # local lie end to end in one array, and an iteration finds its own at an offset.
+    copy_numbers = np.arange(state.active.size).reshape(state.active.shape)
+    offsets = {}
     for local in plan.locals:
         length = int(state.index(local.layout.numel))
-        memory[local] = np.zeros(rows.size * length, numpy_dtype(local.dtype))
-        state = replace(state, offsets={**state.offsets, local: rows * length})
-    if faults := _run(plan.steps, state):
+        memory[local] = np.zeros(copy_numbers.size * length, numpy_dtype(local.dtype))
+        offsets[local] = copy_numbers * length
+    if faults := _run(plan.steps, replace(state, offsets=offsets)):
         raise_fault(faults, plan.name)
 
 
 def _run(steps: Sequence[Step], state: Iterations) -> int:
+    """Run each step for all the iterations in `state`, and return their faults."""
     faults = 0
     for step in steps:
-        if isinstance(step, Loop) and not is_independent(step):
-            faults |= _run_in_order(step, state)
+        if isinstance(step, Loop) and is_independent(step):
+            faults |= _run_at_once(step, state)
         elif isinstance(step, Loop):
-            inside = _enter(state, step.var)
-            start, position, stop = map(inside.index, (step.start, step.var, step.stop))
-            inside.active &= state.active[..., None] & (start <= position) & (position < stop)
-            faults |= _run(step.steps, inside)
-        elif state.active.size:
+            faults |= _run_in_order(step, state)
+        elif state.active.size > 0:
             faults |= state.run(step)
     return faults
+
+
+def _run_at_once(loop: Loop, state: Iterations) -> int:
+    """Run the whole range of the loop's variable, with only the part within its limits active."""
+    inside = _enter(state, loop.var)
+    position = inside.index(loop.var)
+    is_within = (inside.index(loop.start) <= position) & (position < inside.index(loop.stop))
+    inside.active &= state.active[..., None] & is_within
+    return _run(loop.steps, inside)
 
 
 def _run_in_order(loop: Loop, state: Iterations) -> int:
@@ -83,20 +110,21 @@ def _run_in_order(loop: Loop, state: Iterations) -> int:
 def _enter(state: Iterations, var: LoopVar) -> Iterations:
     """Add a last axis to every array, along which `var` counts."""
     count = int(state.index(var.size))
-    scalars = {
-        name: np.asarray(x)[..., None] if np.ndim(x) else x for name, x in state.scalars.items()
-    }
-    return Iterations(
-        state.memory,
-        {local: offset[..., None] for local, offset in state.offsets.items()},
-        {**scalars, var.name: np.arange(count)},
-        np.ones((*state.active.shape, count), bool),
-    )
+    scalars = {}
+    for name, value in state.scalars.items():
+        scalars[name] = value[..., None] if np.ndim(value) > 0 else value
+    scalars[var.name] = np.arange(count)
+    offsets = {local: offset[..., None] for local, offset in state.offsets.items()}
+    active = np.ones((*state.active.shape, count), bool)
+    return Iterations(state.memory, offsets, scalars, active)
 
 
-def _flat_array(tensor: torch.Tensor) -> Any:
+def _flat_array(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
     """The memory that `tensor` spans, shared with it. `.numpy()` would forbid resizing it."""
-    pairs = zip(tensor.shape, tensor.stride(), strict=True)
-    extent = 1 + sum((size - 1) * stride for size, stride in pairs) if tensor.numel() else 0
-    memory: Any = (ctypes.c_char * (extent * tensor.itemsize)).from_address(tensor.data_ptr())
-    return np.frombuffer(memory if extent else bytearray(), numpy_dtype(tensor.dtype))
+    dtype = numpy_dtype(tensor.dtype)
+    if tensor.numel() == 0:
+        return np.empty(0, dtype)
+    dimensions = zip(tensor.shape, tensor.stride(), strict=True)
+    last_element = sum((size - 1) * stride for size, stride in dimensions)
+    bytes_type = ctypes.c_char * ((last_element + 1) * tensor.itemsize)
+    return np.frombuffer(memoryview(bytes_type.from_address(tensor.data_ptr())), dtype)

@@ -1,6 +1,14 @@
-"""Tools for rewriting a kernel plan, which the targets share."""
+"""This module holds the tools with which targets rewrite kernel plans.
 
-from collections.abc import Mapping, Sequence
+A plan has *outer* loops, whose iterations may run in any order, round a list of *steps*. A step is
+a loop with steps of its own, or a *body*: some loads, arithmetic and stores. A *local* is a
+variable or an array that belongs to one iteration of the outer loops. Plans are frozen, so a
+rewrite returns a new one.
+
+Inductor has no counterpart, since each of its backends arranges loops as it prints them.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,19 +17,43 @@ from sympy import Expr, Integer
 from ..ir import ops
 from ..ir.bounds import known_equal, known_le
 from ..ir.layout import Buffer
-from ..ir.simplify import simplify
-from ..ir.symbols import ZERO, LoopVar, Min, ceil_div, loop_var
-from ..ir.values import LoopBody, Value, indirect_variables
-from ..scheduler.nests import MemoryDep, stride, traffic
+from ..ir.simplify import simplify, unflatten
+from ..ir.symbols import ZERO, LoopVar, Min, ceil_div, hint, loop_var
+from ..ir.values import LoopBody, Store, Value
+from ..scheduler.nests import iterations
 from ..scheduler.plan import KernelPlan, Loop, Step, bodies, loops_in, map_bodies
+from .target import PlanRewrite
+
+
+def applied(name: str, plan: KernelPlan, *reasons: str) -> PlanRewrite:
+    """The record of a rewrite that made `plan`. A reason that is repeated is given once."""
+    return PlanRewrite(name, True, "; ".join(dict.fromkeys(reasons)), plan)
+
+
+def skipped(name: str, plan: KernelPlan, *reasons: str) -> PlanRewrite:
+    """The record of a rewrite that left `plan` as it was."""
+    return PlanRewrite(name, False, "; ".join(dict.fromkeys(reasons)), plan)
+
+
+def amount(count: Expr | int, noun: str) -> str:
+    """A count for a reason: "1 row", "30 rows", or "about 30 rows" for a symbol traced as 30."""
+    if isinstance(count, int) or count.is_Integer:
+        number = int(count)
+        return f"1 {noun}" if number == 1 else f"{number} {noun}s"
+    return f"about {amount(hint(count), noun)}"
+
+
+def names(things: Sequence[LoopVar | Buffer]) -> str:
+    return ", ".join(thing.name for thing in things)
 
 
 def is_flat(plan: KernelPlan) -> bool:
+    """Whether the plan has no loops but its outer ones."""
     return not any(isinstance(step, Loop) for step in plan.steps)
 
 
 def is_full_nest(step: Step) -> bool:
-    """Whether it is one body, inside any number of loops that run over their whole ranges."""
+    """Whether `step` is one body, inside any number of loops that run over their whole ranges."""
     while isinstance(step, Loop):
         if step.start != 0 or not known_equal(step.stop, step.var.size) or len(step.steps) != 1:
             return False
@@ -29,16 +61,39 @@ def is_full_nest(step: Step) -> bool:
     return True
 
 
+def stores_in(steps: Sequence[Step]) -> list[Store]:
+    return [store for body in bodies(steps) for store in body.stores]
+
+
+def innermost_loops(steps: Sequence[Step]) -> list[Loop]:
+    return [loop for loop in loops_in(steps) if is_innermost(loop)]
+
+
+def is_innermost(loop: Loop) -> bool:
+    return not any(isinstance(step, Loop) for step in loop.steps)
+
+
 def substitute(steps: Sequence[Step], mapping: Mapping[Expr, Expr]) -> tuple[Step, ...]:
     """`steps` with variables replaced, in bodies and in the limits of loops."""
     result: list[Step] = []
     for step in steps:
         if isinstance(step, Loop):
-            start, stop = (simplify(limit.xreplace(mapping)) for limit in (step.start, step.stop))
+            start = simplify(step.start.xreplace(mapping))
+            stop = simplify(step.stop.xreplace(mapping))
             result.append(Loop(step.var, start, stop, substitute(step.steps, mapping)))
         else:
             result.append(ops.rewrite(step, mapping))
     return tuple(result)
+
+
+def as_one_loop(name: str, loops: Sequence[LoopVar]) -> tuple[LoopVar, dict[Expr, Expr]]:
+    """One variable that counts through all of `loops`, and each of theirs in terms of it.
+
+    For `a` in range(2) and `b` in range(3), that is `x` in range(6), and {a: x // 3, b: x % 3}.
+    """
+    var = loop_var(name, iterations(loops))
+    digits = unflatten(var, [loop.size for loop in loops])
+    return var, dict(zip(loops, digits, strict=True))
 
 
 def unused_name(plan: KernelPlan, name: str) -> str:
@@ -50,14 +105,40 @@ def unused_name(plan: KernelPlan, name: str) -> str:
     return name
 
 
+def move_locals(
+    body: LoopBody,
+    moved: Mapping[Buffer, Buffer],
+    new_index: Callable[[Buffer, Expr], Expr],
+    mapping: Mapping[Expr, Expr],
+) -> LoopBody:
+    """Turn each `local[index]` into `moved[local][new_index(local, index)]`.
+
+    The body's variables are first replaced by `mapping`. Locals that are not in `moved` stay.
+    """
+
+    def move_load(value: Value) -> Value:
+        if value.op != "load" or value.buffer not in moved:
+            return value
+        index = new_index(value.buffer, value.index)
+        return ops.make("load", value.dtype, *value.args, index=index, detail=moved[value.buffer])
+
+    stores = []
+    for store in ops.rewrite(body, mapping, move_load).stores:
+        if store.buffer in moved:
+            index = simplify(new_index(store.buffer, store.index))
+            store = replace(store, buffer=moved[store.buffer], index=index)
+        stores.append(store)
+    return LoopBody(tuple(stores))
+
+
 def float_sums(plan: KernelPlan) -> list[Buffer]:
     """The floating-point locals that a loop adds to."""
-    found: dict[Buffer, None] = {}
-    for body in bodies([step for step in plan.steps if isinstance(step, Loop)]):
-        for store in body.stores:
-            if store.mode == "sum" and store.buffer in plan.locals:
-                found[store.buffer] = None
-    return [local for local in found if local.dtype.is_floating_point]
+    found = []
+    for store in stores_in([step for step in plan.steps if isinstance(step, Loop)]):
+        is_sum = store.mode == "sum" and store.buffer in plan.locals
+        if is_sum and store.buffer.dtype.is_floating_point and store.buffer not in found:
+            found.append(store.buffer)
+    return found
 
 
 def widen(plan: KernelPlan, sums: Sequence[Buffer]) -> KernelPlan:
@@ -92,12 +173,17 @@ def widen(plan: KernelPlan, sums: Sequence[Buffer]) -> KernelPlan:
 
 @dataclass(frozen=True)
 class Blocks:
-    """A loop cut into blocks: `position` is the old variable, in terms of the new ones."""
+    """The parts of a loop that is cut into blocks. Here are 10 iterations in blocks of 4.
 
-    across: tuple[LoopVar, ...]  # the loop over the blocks, or nothing if there is only one
-    within: LoopVar
-    length: Expr  # of this block. The last one may be short
-    position: Expr
+    for i in range(10):         for i_block in range(3):                    # across
+        ... x[i] ...      ->        for i in range(min(4, 10 - 4*i_block)): # within, length
+                                        ... x[4*i_block + i] ...            # position
+    """
+
+    across: tuple[LoopVar, ...]  # the loop over the blocks, or nothing if there is only one block
+    within: LoopVar  # the loop over one block
+    length: Expr  # of the current block. The last one may be short
+    position: Expr  # the old variable, in terms of the new ones
 
     @staticmethod
     def of(plan: KernelPlan, var: LoopVar, size: int) -> "Blocks":
@@ -109,29 +195,10 @@ class Blocks:
         length = simplify(Min(size, var.size - size * block))
         return Blocks((block,), within, length, size * block + within)
 
+    @property
+    def start(self) -> Expr:
+        """The position at which the current block begins."""
+        return self.position - self.within
+
     def loop_within(self, steps: Sequence[Step]) -> Loop:
         return Loop(self.within, ZERO, self.length, tuple(steps))
-
-
-def crossing_loads(plan: KernelPlan, block_size: int) -> tuple[LoopVar, list[Value]] | None:
-    """In a pointwise kernel: loads that are transposed, and the loop that they run along."""
-    if len(plan.outer) < 2 or not is_flat(plan):
-        return None
-    *others, fast = plan.outer
-    # The caller may make these loads first, so leave out any that an earlier body could change.
-    changed = {store.buffer for body in bodies(plan.steps)[:-1] for store in body.stores}
-    loads = [v for body in bodies(plan.steps) for v in body.loads if v.buffer not in changed]
-    found = ((slow, [v for v in loads if _crosses(v, slow, fast, block_size)]) for slow in others)
-    best = max(found, key=lambda pair: len(pair[1]))
-    return best if best[1] else None
-
-
-def _crosses(load: Value, slow: LoopVar, fast: LoopVar, block_size: int) -> bool:
-    """Whether a large, plain load is contiguous along `slow`, and far from it along `fast`."""
-    return (
-        not load.args
-        and not indirect_variables(load.index)
-        and stride(load.index, slow) == 1
-        and stride(load.index, fast) >= min(16, block_size)
-        and traffic(MemoryDep(load.buffer, load.index, False)) > 8 * block_size
-    )

@@ -1,26 +1,40 @@
-"""The Numba target. Inductor's CPU backend is `codegen/cpp.py`.
+"""The Numba target turns a kernel plan into a Python function, which Numba compiles for the CPU.
 
-A plan is made fast by a few rewrites, each from a plan to an equal one, and is then printed as a
-Python function by `emitter`. LLVM vectorises its innermost loops.
+Numba hands the function to LLVM, which *vectorises* its innermost loops: it makes one instruction
+do several iterations at once. That works well only on a loop that is long, walks along memory and
+does the same thing every time round. So a plan first goes through a few *rewrites*, each from a
+plan to an equivalent plan, and only then does `emitter` print it. A rewrite returns a
+`PlanRewrite`, which holds the plan afterwards, and says whether it changed anything and why.
+
+Inductor's CPU backend is `codegen/cpp.py`.
 """
 
 import functools
 import platform
+from contextvars import ContextVar
+from dataclasses import replace
 
 import torch
 
 from ...options import Options
 from ...runtime import jit
 from ...scheduler.plan import KernelPlan
-from ..target import KernelCode, Target
+from ..rewriting import applied
+from ..target import KernelCode, PlanRewrite, Target
 from .cascade import cascade_sums
+from .config import CpuConfig
 from .emitter import emit_kernel
 from .flattening import flatten_deep_nests
+from .lanes import choose_lanes, tile_in_lanes
 from .merging import merge_short_loop
 from .parallel import share_between_threads, threads_worth_starting
 from .peeling import peel_loops
-from .tiling import tile_lanes, tile_transposes, wants_lanes
+from .tiling import tile_transposes
 from .unrolling import unroll_short_loops
+
+# The rewrites of the kernel that is being emitted. A subclass may override `optimise`, which takes
+# and returns only a plan, so they cannot travel through its arguments or its result.
+_rewrites: ContextVar[list[PlanRewrite] | None] = ContextVar("rewrites", default=None)
 
 
 class NumbaTarget(Target):
@@ -33,24 +47,56 @@ class NumbaTarget(Target):
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
         threads = threads_worth_starting(plan, options.thread_work)
-        return emit_kernel(flatten_deep_nests(self.optimise(plan, options)), threads, options)
+        rewrites = self._optimise_and_record(plan, options)
+        # Python cannot compile a deep nest, so this one is made whatever `optimise` does.
+        flattening = flatten_deep_nests(rewrites[-1].plan if rewrites else plan)
+        code = emit_kernel(flattening.plan, threads, options)
+        return replace(code, rewrites=(*rewrites, flattening))
 
     def optimise(self, plan: KernelPlan, options: Options) -> KernelPlan:
-        workers = self.workers(plan.device)
-        plan = merge_short_loop(plan) if options.loop_merging else plan
-        in_lanes = options.tiling and wants_lanes(plan)
-        plan = cascade_sums(plan, options.block_size, in_lanes or plan.walks_columns)
-        if in_lanes:
-            plan = tile_lanes(plan, workers, options.block_size)
-        elif options.tiling:
-            plan = tile_transposes(plan, options.block_size)
-        plan = share_between_threads(plan, workers, options.block_size)
-        if options.unrolling:
-            plan = unroll_short_loops(plan)
-        return peel_loops(plan) if options.loop_peeling else plan
+        """Offer the plan to each rewrite in turn. One that would not help leaves it as it is."""
+        config = self._configure(plan, options)
+        plan = _record(merge_short_loop(plan, config))
+        lanes = choose_lanes(plan, config)  # chosen early, since a sum in a lane is cut shorter
+        plan = _record(cascade_sums(plan, config, lanes.wanted))
+        plan = _record(tile_in_lanes(plan, config, lanes))
+        plan = _record(tile_transposes(plan, config))
+        plan = _record(share_between_threads(plan, config))
+        plan = _record(unroll_short_loops(plan, config))
+        plan = _record(peel_loops(plan, config))
+        return plan
+
+    def _configure(self, plan: KernelPlan, options: Options) -> CpuConfig:
+        """The configuration for one kernel. To try another, override this."""
+        return CpuConfig.of(options, threads=self.workers(plan.device))
+
+    def _optimise_and_record(self, plan: KernelPlan, options: Options) -> list[PlanRewrite]:
+        rewrites: list[PlanRewrite] = []
+        token = _rewrites.set(rewrites)
+        try:
+            optimised = self.optimise(plan, options)
+        finally:
+            _rewrites.reset(token)
+        last_recorded = rewrites[-1].plan if rewrites else plan
+        if optimised is not last_recorded:
+            reason = f"{type(self).__name__}.optimise returned a plan of its own"
+            rewrites.append(applied("a subclass's rewrite", optimised, reason))
+        return rewrites
+
+
+def _record(rewrite: PlanRewrite) -> KernelPlan:
+    """Keep a rewrite for the trace, if a kernel is being emitted, and return the plan after it."""
+    rewrites = _rewrites.get()
+    if rewrites is not None:
+        rewrites.append(rewrite)
+    return rewrite.plan
 
 
 @functools.cache
 def _converts_float16() -> bool:
-    """Without an instruction for it, LLVM would call a library that is not linked in."""
-    return "+f16c" in jit.host()[2] or platform.machine() in ("arm64", "aarch64")
+    """Whether the processor has an instruction to convert float16.
+
+    Without one, LLVM would call a library that is not linked in.
+    """
+    _triple, _processor, features = jit.host()
+    return "+f16c" in features or platform.machine() in ("arm64", "aarch64")

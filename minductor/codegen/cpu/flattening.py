@@ -1,49 +1,73 @@
-"""Counts through the outermost loops of a very deep nest with one variable.
+"""This rewrite counts through the outermost loops of a very deep nest with one variable.
 
 Python allows only 20 levels of loops in a function, and a permuted tensor can have more dimensions.
 
     for a in range(2):                  for a in range(6):
-        for b in range(3):        ->        ... x[a // 3, a % 3] ...
-            ... x[a, b] ...
+        for b in range(3):        ->        ... 18 more loops ...
+            ... 18 more loops ...               x[a // 3, a % 3, ...]
+                x[a, b, ...]
 
-The loops that remain inside do so much work that the divisions cost nothing. Inductor prints C++,
-which has no such limit.
+The loops that remain inside do so much work that the divisions cost nothing. Inductor's
+`codegen/cpp.py` prints C++, which has no such limit.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ...ir.simplify import unflatten
-from ...ir.symbols import ZERO, LoopVar, loop_var
-from ...scheduler.nests import iterations
-from ...scheduler.plan import KernelPlan, Loop, Step, loops_in
-from ..rewriting import substitute
+from ...ir.symbols import ZERO, LoopVar
+from ...scheduler.plan import KernelPlan, Loop, Step
+from ..rewriting import amount, applied, as_one_loop, names, skipped, substitute
+from ..target import PlanRewrite
 
-MAX_DEPTH = 19  # and the emitter puts one more round them
-
-
-def flatten_deep_nests(plan: KernelPlan) -> KernelPlan:
-    return replace(plan, steps=tuple(map(_flatten, plan.steps)))
+NAME = "flattening"
+MAX_DEPTH = 19  # Python's 20, less the one loop that the emitter makes of all the outer ones
 
 
-def _flatten(step: Step) -> Step:
-    if not isinstance(step, Loop) or _depth(step) <= MAX_DEPTH:
-        return step
-    around: list[LoopVar] = []
-    inside: tuple[Step, ...] = (step,)
-    for loop in loops_in([step]):
-        is_whole = loop.start == 0 and loop.stop == loop.var.size
-        if inside != (loop,) or not is_whole or _depth(loop) < MAX_DEPTH:
+def flatten_deep_nests(plan: KernelPlan) -> PlanRewrite:
+    depth = _depth(plan.steps)
+    has = f"it has {amount(depth, 'level')} of inner loops, and Python has room for {MAX_DEPTH}"
+    if depth <= MAX_DEPTH:
+        return skipped(NAME, plan, has)
+    changes: list[str] = []
+    steps = _flatten(plan.steps, changes)
+    if not changes:
+        return skipped(NAME, plan, has, "but no two of them can count as one")
+    return applied(NAME, replace(plan, steps=steps), has, *changes)
+
+
+def _flatten(steps: Sequence[Step], changes: list[str]) -> tuple[Step, ...]:
+    """Flatten each nest that is too deep, and add what was done to `changes`."""
+    result: list[Step] = []
+    for step in steps:
+        if not isinstance(step, Loop) or _depth([step]) <= MAX_DEPTH:
+            result.append(step)
+            continue
+        around, inside = _loops_to_join(step)
+        if len(around) > 1:
+            flat, mapping = as_one_loop(around[0].name, around)
+            step = Loop(flat, ZERO, flat.size, substitute(inside, mapping))
+            changes.append(f"{names(around)} become one loop")
+        result.append(replace(step, steps=_flatten(step.steps, changes)))
+    return tuple(result)
+
+
+def _loops_to_join(nest: Loop) -> tuple[list[LoopVar], tuple[Step, ...]]:
+    """The outermost loops that should count as one, and the steps inside them.
+
+    Each must run over its whole range, and be the only step of the loop round it.
+    """
+    around = []
+    inside: tuple[Step, ...] = (nest,)
+    while len(inside) == 1 and _depth(inside) >= MAX_DEPTH:
+        (loop,) = inside
+        assert isinstance(loop, Loop)
+        if loop.start != 0 or loop.stop != loop.var.size:
             break
         around.append(loop.var)
         inside = loop.steps
-    if len(around) < 2:
-        return replace(step, steps=tuple(map(_flatten, step.steps)))
-    flat = loop_var(around[0].name, iterations(around))
-    digits = dict(zip(around, unflatten(flat, [var.size for var in around]), strict=True))
-    return Loop(flat, ZERO, flat.size, tuple(map(_flatten, substitute(inside, digits))))
+    return around, inside
 
 
-def _depth(step: Step) -> int:
-    if not isinstance(step, Loop):
-        return 0
-    return 1 + max(map(_depth, step.steps), default=0)
+def _depth(steps: Sequence[Step]) -> int:
+    """The most loops that stand one inside another."""
+    return max((1 + _depth(step.steps) for step in steps if isinstance(step, Loop)), default=0)

@@ -1,6 +1,30 @@
-"""Cuts outer loops into tiles, so that the innermost loop is long and runs along memory.
+"""This rewrite does a large transpose in squares that are small enough to stay in the cache.
 
-Inductor's counterparts are `TilingSelect` and `CppTile2DKernel`, in `codegen/cpp.py`.
+Memory is fetched in *lines* of 64 bytes, and the *cache* keeps those that were fetched lately. In
+`a + b.t()`, the last loop walks along a row of `a`, but down a column of `b`. That *sweep* uses one
+element from each line of `b`. The next sweep wants their neighbours, and if `b` is large the lines
+are gone by then. So each square of `b`, or *tile*, is first copied along its own rows, which uses
+whole lines:
+
+    for i in range(512):
+        for j in range(512):
+            out[i, j] = a[i, j] + b[j, i]
+
+becomes
+
+    for I in range(8):
+        for J in range(8):
+            for j in range(64):
+                for i in range(64):
+                    tile[j, i] = b[64*J + j, 64*I + i]
+            for i in range(64):
+                for j in range(64):
+                    out[64*I + i, 64*J + j] = a[64*I + i, 64*J + j] + tile[j, i]
+
+To work in squares without the copy would not do. Rows that lie a power of two apart compete for the
+same few places in the cache, and even 64 of them would keep evicting each other.
+
+Inductor's counterpart is `CppTile2DKernel`, in `codegen/cpp.py`.
 """
 
 import math
@@ -8,120 +32,76 @@ from dataclasses import replace
 
 from ...ir import ops
 from ...ir.layout import Buffer, Layout
-from ...ir.simplify import simplify
-from ...ir.symbols import LoopVar, Min, hint, variables
+from ...ir.symbols import LoopVar, hint
 from ...ir.values import LoopBody, Store, Value
-from ...scheduler.nests import iterations, stride
-from ...scheduler.passes import MAX_ROW_ELEMENTS
-from ...scheduler.plan import KernelPlan, Step, loops_in, map_bodies
-from ..rewriting import Blocks, crossing_loads, substitute, unused_name
+from ...scheduler.nests import stride
+from ...scheduler.plan import KernelPlan, Step, map_bodies
+from ..rewriting import Blocks, applied, is_flat, skipped, substitute, unused_name
+from ..target import PlanRewrite
+from ..transposes import Transpose, find_transpose
+from .config import CACHE_LINE_BYTES, CpuConfig
 
-CACHE_LINE = 16  # in float32 elements
-MAX_LANES = 1024  # their accumulators must stay in the first-level cache
-SHORT_ROW_LANES = 128
-TILE = 64
-
-
-def wants_lanes(plan: KernelPlan) -> bool:
-    """Columns are contiguous across lanes. A short row would fill little of a vector by itself."""
-    if not plan.outer:
-        return False
-    loops = loops_in(plan.steps)
-    if any(plan.outer[-1] in variables(loop.start) | variables(loop.stop) for loop in loops):
-        return False  # lanes go round each loop together, so they must agree on its limits
-    lengths = [hint(loop.var.size) for loop in loops]
-    is_short = bool(lengths) and all(n < 16 and n != 8 for n in lengths)
-    has_many_rows = hint(plan.outer[-1].size) >= CACHE_LINE
-    return plan.walks_columns or (is_short and has_many_rows)
+NAME = "tiling of transposes"
+CACHE_PERIOD = 1 << 16  # lines this many bytes apart compete for the same places in the cache
 
 
-def tile_lanes(plan: KernelPlan, workers: int, block_size: int) -> KernelPlan:
-    """Run many outer iterations side by side, as the lanes of a new innermost loop.
+def tile_transposes(plan: KernelPlan, config: CpuConfig) -> PlanRewrite:
+    if not config.tiling:
+        return skipped(NAME, plan, "the `tiling` option is off")
+    if not is_flat(plan):
+        return skipped(NAME, plan, "it has inner loops, and only pointwise work is done in squares")
+    transpose = find_transpose(plan, config.transposes)
+    if transpose is None:
+        small = config.transposes.small_bytes
+        return skipped(NAME, plan, f"it has no plain transposed load of more than {small} bytes")
 
-    Every local gains a last dimension, with one element for each lane.
+    last = plan.outer[-1]
+    needed = max(_cache_for_one_sweep(load, last) for load in transpose.loads)
+    sweep = f"a sweep of {last.name} across {transpose.buffer_names} needs {needed} bytes of cache"
+    if needed <= config.cache_bytes:
+        return skipped(NAME, plan, f"{sweep}, and {config.cache_bytes} are assumed")
+    side = config.tile_side
+    reason = f"{sweep}, over the {config.cache_bytes} assumed, so tiles are up to {side} by {side}"
+    return applied(NAME, _in_squares(plan, transpose, side), reason)
+
+
+def _cache_for_one_sweep(load: Value, last: LoopVar) -> int:
+    """How many bytes of cache it takes to keep all the lines that one run of `last` loads.
+
+    A line's address decides where in the cache it may go. Lines that lie 2048 bytes apart can use
+    only one place in 32, so each of them counts as 2048 bytes and not as 64.
     """
-    *others, var = plan.outer
-    blocks = Blocks.of(plan, var, min(_lane_count(plan, workers), block_size))
-    lane = blocks.within
-    # A row may turn out long. With no more lanes than there are, it never outgrows its tensor.
-    width = simplify(Min(lane.size, var.size))
-    widened = {}
-    for local in plan.locals:
-        size = [*local.layout.size, width] if local.layout.size else [lane.size]
-        widened[local] = replace(local, layout=Layout.dense(size))
-
-    def read_lane(value: Value) -> Value:
-        if value.op == "load" and value.buffer in widened:
-            local, index = widened[value.buffer], value.index * width + lane
-            return ops.make("load", value.dtype, *value.args, index=index, detail=local)
-        return value
-
-    def write_lane(store: Store) -> Store:
-        if store.buffer not in widened:
-            return store
-        index = simplify(store.index * width + lane)
-        return replace(store, buffer=widened[store.buffer], index=index)
-
-    def across_lanes(body: LoopBody) -> list[Step]:
-        stores = ops.rewrite(body, {var: blocks.position}, read_lane).stores
-        return [blocks.loop_within([LoopBody(tuple(map(write_lane, stores)))])]
-
-    steps = map_bodies(plan.steps, across_lanes)
-    return replace(plan, outer=(*others, *blocks.across), steps=steps, locals=(*widened.values(),))
+    bytes_apart = stride(load.index, last) * load.dtype.itemsize
+    bytes_per_line = max(math.gcd(bytes_apart, CACHE_PERIOD), CACHE_LINE_BYTES)
+    return hint(last.size) * bytes_per_line
 
 
-def _lane_count(plan: KernelPlan, workers: int) -> int:
-    """As many as stay in cache and leave every thread a tile, in whole cache lines."""
-    *others, var = plan.outer
-    columns = max(hint(var.size), 1)
-    per_lane = max((hint(local.layout.numel) for local in plan.locals), default=1)
-    widest = min(MAX_LANES if plan.walks_columns else SHORT_ROW_LANES, MAX_ROW_ELEMENTS // per_lane)
-    tiles = math.ceil(workers / max(hint(iterations(others)), 1))
-    tiles *= math.ceil(columns / (tiles * max(widest, CACHE_LINE)))
-    return CACHE_LINE * math.ceil(columns / (tiles * CACHE_LINE))
+def _in_squares(plan: KernelPlan, transpose: Transpose, side: int) -> KernelPlan:
+    row, column = transpose.along, plan.outer[-1]  # `i` and `j` in the example above
+    rows = Blocks.of(plan, row, side)
+    columns = Blocks.of(plan, column, side)
 
-
-def tile_transposes(plan: KernelPlan, block_size: int) -> KernelPlan:
-    """Work in squares where one tensor is read across the rows of the others.
-
-    Each square of that tensor is first copied to a local, along its own rows. Read where they
-    are, rows that lie a power of two apart would keep evicting each other from the cache.
-    """
-    if (crossing := crossing_loads(plan, block_size)) is None:
-        return plan
-    (slow, loads), (*others, fast) = crossing, plan.outer
-    if not any(_outgrows_cache(load, fast, block_size) for load in loads):
-        return plan
-    rows, columns = (Blocks.of(plan, var, min(TILE, block_size)) for var in (slow, fast))
     layout = Layout.dense([columns.within.size, rows.within.size])
     tiles: dict[Value, Buffer] = {}
-    for k, load in enumerate(loads):
-        name = unused_name(plan, f"tile{k}")
+    for number, load in enumerate(transpose.loads):
+        name = unused_name(plan, f"tile{number}")
         tiles[load] = replace(load.buffer, name=name, layout=layout, alias_of=None)
-    # The copies are written in the old variables, so that one substitution serves both loops.
-    place = layout.position([fast, slow]) - layout.position(
-        [columns.position - columns.within, rows.position - rows.within]
-    )
+    # Both nests are written in the old variables, so that one substitution at the end serves both.
+    place = layout.position([column, row]) - layout.position([columns.start, rows.start])
 
-    def from_tile(value: Value) -> Value:
+    def load_from_tile(value: Value) -> Value:
         return ops.load(tiles[value], place) if value in tiles else value
 
-    fill = LoopBody(tuple(Store(tile, place, load) for load, tile in tiles.items()))
-    compute = map_bodies(plan.steps, lambda body: [ops.rewrite(body, {}, from_tile)])
-    steps = (
-        columns.loop_within([rows.loop_within([fill])]),
-        rows.loop_within([columns.loop_within(compute)]),
-    )
+    def using_tiles(body: LoopBody) -> list[Step]:
+        return [ops.rewrite(body, {}, load_from_tile)]
+
+    copy = LoopBody(tuple(Store(tile, place, load) for load, tile in tiles.items()))
+    fill_tiles = columns.loop_within([rows.loop_within([copy])])
+    compute = rows.loop_within([columns.loop_within(map_bodies(plan.steps, using_tiles))])
+    others = [var for var in plan.outer if var not in (row, column)]
     return replace(
         plan,
-        outer=(*(var for var in others if var != slow), *rows.across, *columns.across),
-        steps=substitute(steps, {slow: rows.position, fast: columns.position}),
+        outer=(*others, *rows.across, *columns.across),
+        steps=substitute([fill_tiles, compute], {row: rows.position, column: columns.position}),
         locals=(*plan.locals, *tiles.values()),
     )
-
-
-def _outgrows_cache(load: Value, fast: LoopVar, block_size: int) -> bool:
-    """Whether the lines that one sweep loads are gone by the next, which wants their neighbours."""
-    # Lines that lie a multiple of 4096 bytes apart can use only one place in 64 in the cache.
-    step = stride(load.index, fast) * load.dtype.itemsize
-    return hint(fast.size) * max(math.gcd(step, 1 << 16), 64) > 64 * block_size

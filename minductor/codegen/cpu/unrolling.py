@@ -1,7 +1,14 @@
-"""Writes out innermost loops that are shorter than a vector.
+"""This rewrite writes out, or *unrolls*, innermost loops that are shorter than a vector.
 
-LLVM vectorises innermost loops only. With a loop of three out of the way, it can vectorise the one
-around it. Inductor unrolls short reductions while lowering, and leaves the rest to C++.
+A *vector* instruction does 8 or more iterations of a loop at once, and LLVM makes such instructions
+only for an innermost loop. With a loop of three out of the way, it can do so for the loop round it:
+
+    for i in range(500):                            for i in range(500):
+        for c in range(3):                    ->        y[3*i] = x[3*i] * g[0]
+            y[3*i + c] = x[3*i + c] * g[c]              y[3*i + 1] = x[3*i + 1] * g[1]
+                                                        y[3*i + 2] = x[3*i + 2] * g[2]
+
+Inductor unrolls short reductions as it lowers them, in `ir.py`, and leaves the rest to C++.
 """
 
 from collections.abc import Sequence
@@ -10,35 +17,57 @@ from dataclasses import replace
 from sympy import Integer
 
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies
-from ..rewriting import substitute
+from ..rewriting import amount, applied, is_flat, is_innermost, skipped, substitute
+from ..target import PlanRewrite
+from .config import CpuConfig
 
-SHORTEST_VECTOR_LOOP = 8
-MAX_UNROLLED_VALUES = 100
+NAME = "unrolling"
+SHORTEST_VECTOR_LOOP = 8  # float32 elements in a vector of 256 bits
+MAX_UNROLLED_VALUES = 100  # every copy of a value has to be compiled
 
 
-def unroll_short_loops(plan: KernelPlan) -> KernelPlan:
-    return replace(plan, steps=_unroll(plan.steps))
+def unroll_short_loops(plan: KernelPlan, config: CpuConfig) -> PlanRewrite:
+    if not config.unrolling:
+        return skipped(NAME, plan, "the `unrolling` option is off")
+    if is_flat(plan):
+        return skipped(NAME, plan, "it has no inner loop")
+    changes: list[str] = []
+    objections: list[str] = []
+    steps = _unroll(plan.steps, changes, objections)
+    if not changes:
+        return skipped(NAME, plan, *objections)
+    return applied(NAME, replace(plan, steps=steps), *changes)
 
 
-def _unroll(steps: Sequence[Step]) -> tuple[Step, ...]:
+def _unroll(steps: Sequence[Step], changes: list[str], objections: list[str]) -> tuple[Step, ...]:
+    """Unroll from the inside out. The reason for each innermost loop is added to one list."""
     result: list[Step] = []
     for step in steps:
-        if not isinstance(step, Loop):
+        if isinstance(step, Loop):
+            step = replace(step, steps=_unroll(step.steps, changes, objections))
+        if not (isinstance(step, Loop) and is_innermost(step)):
             result.append(step)
-            continue
-        loop = replace(step, steps=_unroll(step.steps))
-        if _is_short(loop):
-            for k in range(loop.start, loop.stop):
-                result += substitute(loop.steps, {loop.var: Integer(k)})
+        elif (objection := _objection(step)) is not None:
+            result.append(step)
+            objections.append(objection)
         else:
-            result.append(loop)
+            positions = range(step.start, step.stop)
+            for position in positions:
+                result += substitute(step.steps, {step.var: Integer(position)})
+            length = amount(len(positions), "iteration")
+            changes.append(f"the loop over {step.var.name} has {length}, less than a vector")
     return tuple(result)
 
 
-def _is_short(loop: Loop) -> bool:
+def _objection(loop: Loop) -> str | None:
+    """Why an innermost loop should stay a loop, or None if it should be unrolled."""
+    subject = f"the loop over {loop.var.name}"
     if not (loop.start.is_Integer and loop.stop.is_Integer):
-        return False
-    if any(isinstance(step, Loop) for step in loop.steps):
-        return False
-    count, values = loop.stop - loop.start, sum(len(body.values) for body in bodies(loop.steps))
-    return bool(count < SHORTEST_VECTOR_LOOP and count * values <= MAX_UNROLLED_VALUES)
+        return f"{subject} has a limit that is not a constant"
+    length = int(loop.stop) - int(loop.start)
+    if length >= SHORTEST_VECTOR_LOOP:
+        return f"{subject} has {length} iterations, which is enough to fill a vector"
+    values = length * sum(len(body.values) for body in bodies(loop.steps))
+    if values > MAX_UNROLLED_VALUES:
+        return f"{subject} would unroll to {values} values, and the limit is {MAX_UNROLLED_VALUES}"
+    return None

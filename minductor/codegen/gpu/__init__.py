@@ -1,9 +1,13 @@
-"""The Triton target. Inductor's is `codegen/triton.py`.
+"""The Triton target turns a kernel plan into a kernel for a GPU.
 
-Where a CPU kernel loops, a Triton kernel holds a whole block of iterations in each variable.
+Where a CPU kernel loops, a Triton kernel holds a whole *block* of iterations in each variable.
 `blocks` chooses the blocks, `printer` spells a loop body, and `emitter` prints the kernel.
 A first reading can skip `usual` and `as_written`, which are for plans that a target has rewritten.
+
+Inductor's Triton backend is `codegen/triton.py`.
 """
+
+from dataclasses import replace
 
 import torch
 
@@ -11,7 +15,8 @@ from ...ir.dtypes import SUPPORTED
 from ...options import Options
 from ...scheduler.plan import KernelPlan
 from ..target import KernelCode, Target
-from .blocks import in_blocks
+from .blocks import choose_blocks
+from .config import GpuConfig
 from .emitter import emit_kernel
 
 PROGRAMS_TO_FILL_A_GPU = 128  # about one for each multiprocessor of a large one
@@ -27,4 +32,9 @@ class TritonTarget(Target):
         return PROGRAMS_TO_FILL_A_GPU
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
-        return emit_kernel(in_blocks(plan, options))
+        blocked = choose_blocks(plan, self._configure(plan, options))
+        return replace(emit_kernel(blocked), rewrites=blocked.rewrites)
+
+    def _configure(self, plan: KernelPlan, options: Options) -> GpuConfig:
+        """The configuration for one kernel. To try another, override this."""
+        return GpuConfig.of(options)

@@ -1,8 +1,18 @@
-"""Prepares a plan of any shape for Triton, by keeping its loops as they are written.
+"""This module prepares a plan of any shape for Triton, by keeping its loops as they are written.
 
-The outer loops become the axis `x`, as always. If every innermost loop can take a block of
-iterations at a time, each of them counts along `r`. All other loops take one iteration at a time.
-Only a plan that a target has rewritten comes here, so Inductor has no counterpart.
+A Triton kernel works on a *block* of iterations at once, and each place in the block is a *lane*.
+The outer loops become one variable, the axis `x`, of which each lane has its own value. If every
+innermost loop can also take a block of iterations at a time, they all count along a second axis,
+`r`. All other loops take one iteration at a time:
+
+    for strip in range(4):                          for k0 in range(4):         # one at a time
+        for r0 in range(5*strip, 5*strip + 5):          for r in range(5*k0, 5*k0 + 5):
+            total += a[x, r0]                 ->            total_part += a[x, r]
+                                                        total = total + total_part
+
+A *local*, such as `total`, belongs to one value of `x`. A *mask* is a condition under which a load
+or a store happens. Only a plan that a target has rewritten comes here, so Inductor has no
+counterpart.
 """
 
 import functools
@@ -11,17 +21,17 @@ from dataclasses import replace
 
 from ...ir import ops
 from ...ir.dtypes import identity
-from ...ir.layout import Buffer, Layout
+from ...ir.layout import Buffer
 from ...ir.simplify import simplify
 from ...ir.symbols import ONE, ZERO, LoopVar, Max, loop_var, variables
 from ...ir.values import LoopBody, Store, Value
 from ...scheduler.independence import is_independent
-from ...scheduler.plan import KernelPlan, Loop, Step, bodies, loops_in, map_bodies
-from ..rewriting import substitute, unused_name
+from ...scheduler.plan import KernelPlan, Loop, Step, bodies, map_bodies
+from ..rewriting import innermost_loops, is_innermost, stores_in, substitute, unused_name
 
 
 def mask_uneven_loops(steps: Sequence[Step], uneven: set[LoopVar]) -> tuple[Step, ...]:
-    """Replace the limits that differ between a block's lanes by masks.
+    """Replace by masks the limits that use an `uneven` variable, and so differ between lanes.
 
     for r in range(i + 1):          for r in range(n):
         y[i, r] = x[i, r]      ->       if r < i + 1:
@@ -32,21 +42,23 @@ def mask_uneven_loops(steps: Sequence[Step], uneven: set[LoopVar]) -> tuple[Step
         if isinstance(step, Loop):
             step = replace(step, steps=mask_uneven_loops(step.steps, uneven))
             if (variables(step.start) | variables(step.stop)) & uneven:
-                only_inside = functools.partial(
-                    _masked, ops.in_range(step.var, step.start, step.stop)
-                )
-                step = Loop(step.var, ZERO, step.var.size, map_bodies(step.steps, only_inside))
+                is_inside = ops.in_range(step.var, step.start, step.stop)
+                masked_steps = map_bodies(step.steps, functools.partial(_masked, is_inside))
+                step = Loop(step.var, ZERO, step.var.size, masked_steps)
         result.append(step)
     return tuple(result)
 
 
 def _masked(mask: Value, body: LoopBody) -> list[Step]:
+    """`body`, changed so that it neither loads, stores nor raises where `mask` is false."""
+
     def guard(value: Value) -> Value:
-        if value.op == "load":
+        if value.op == "load":  # its one argument, if it has one, is the mask that it has already
             narrower = mask & value.args[0] if value.args else mask
             return ops.make("load", value.dtype, narrower, index=value.index, detail=value.buffer)
         if value.op == "check":
-            return ops.check(value.args[0], value.args[1] | ~mask, value.fault)
+            checked, ok = value.args
+            return ops.check(checked, ok | ~mask, value.fault)
         return value
 
     stores = []
@@ -55,43 +67,16 @@ def _masked(mask: Value, body: LoopBody) -> list[Step]:
     return [LoopBody(tuple(stores))]
 
 
-def spill_arrays(plan: KernelPlan) -> tuple[KernelPlan, tuple[Buffer, ...]]:
-    """Move each local array into a tensor, which has a row for each value of `x`."""
-    (x,) = plan.outer
-    spilled = {}
-    for local in plan.locals:
-        if local.layout.size:
-            spilled[local] = replace(local, layout=Layout.dense([x.size, local.layout.numel]))
-
-    def from_memory(value: Value) -> Value:
-        if value.op != "load" or value.buffer not in spilled:
-            return value
-        place = x * value.buffer.layout.numel + value.index
-        return ops.make("load", value.dtype, *value.args, index=place, detail=spilled[value.buffer])
-
-    def spill(body: LoopBody) -> list[Step]:
-        stores = []
-        for store in ops.rewrite(body, {}, from_memory).stores:
-            if store.buffer in spilled:
-                place = simplify(x * store.buffer.layout.numel + store.index)
-                store = replace(store, buffer=spilled[store.buffer], index=place)
-            stores.append(store)
-        return [LoopBody(tuple(stores))]
-
-    kept = tuple(local for local in plan.locals if local not in spilled)
-    return replace(plan, steps=map_bodies(plan.steps, spill), locals=kept), (*spilled.values(),)
-
-
 def second_axis(plan: KernelPlan) -> LoopVar | None:
     """An axis as long as the longest innermost loop, if all of them can run in blocks."""
-    innermost = [loop for loop in loops_in(plan.steps) if _is_innermost(loop)]
-    if not innermost or not all(map(is_independent, innermost)):
+    innermost = innermost_loops(plan.steps)
+    if not innermost or not all(is_independent(loop) for loop in innermost):
         return None
-    for body in bodies(plan.steps):
-        if any(store.mode and store.buffer not in plan.locals for store in body.stores):
-            return None  # two lanes might add to one element
-    for body in bodies(innermost):
-        if any(not store.mode and store.buffer in plan.locals for store in body.stores):
+    for store in stores_in(plan.steps):
+        if store.mode is not None and store.buffer not in plan.locals:
+            return None  # two lanes might add to one element of a tensor
+    for store in stores_in(innermost):
+        if store.mode is None and store.buffer in plan.locals:
             return None  # a variable cannot hold a value for each lane
     length = ONE
     for loop in innermost:
@@ -99,12 +84,11 @@ def second_axis(plan: KernelPlan) -> LoopVar | None:
     return loop_var("r", length)
 
 
-def _is_innermost(loop: Loop) -> bool:
-    return not loops_in(loop.steps)
-
-
 def in_registers(plan: KernelPlan, r: LoopVar | None) -> KernelPlan:
-    """Make the innermost loops count along `r`, and leave only plain assignments outside them."""
+    """Make the innermost loops count along `r`, and leave only plain assignments outside them.
+
+    The plan's local arrays must have been spilled, so that all its locals are variables.
+    """
     locals_ = list(plan.locals)
 
     def convert(steps: Sequence[Step], depth: int) -> list[Step]:
@@ -112,7 +96,7 @@ def in_registers(plan: KernelPlan, r: LoopVar | None) -> KernelPlan:
         for step in steps:
             if isinstance(step, LoopBody):
                 result.append(_assignments(_unmask_variables(step, locals_), locals_))
-            elif r is not None and _is_innermost(step):
+            elif r is not None and is_innermost(step):
                 result += _along_axis(plan, step, r, locals_)
             else:  # renamed, since the plan's own name might be that of an axis
                 var = loop_var(unused_name(plan, f"k{depth}"), step.var.size)
@@ -127,27 +111,31 @@ def in_registers(plan: KernelPlan, r: LoopVar | None) -> KernelPlan:
 
 
 def _along_axis(plan: KernelPlan, loop: Loop, r: LoopVar, locals_: list[Buffer]) -> list[Step]:
-    """Give the loop accumulators of its own, which are added to `locals_`.
+    """Make one innermost loop count along `r`.
+
+    The emitter starts a loop's accumulators afresh, and combines their lanes when it ends. So the
+    loop gets accumulators of its own, which are appended to `locals_`:
 
                                     for r in range(4, 8):
     for r0 in range(4, 8):              total_part += x[r]
         total += x[r0]         ->   total = total + total_part
     """
     parts: dict[Buffer, Buffer] = {}
-    afterwards, inside = [], []
+    inside = []  # the loop's new bodies
+    afterwards = []  # a store for each part, which combines it with its total
     for body in bodies(substitute(loop.steps, {loop.var: r})):
         stores = []
         for store in _unmask_variables(body, locals_).stores:
             total = store.buffer
             if total in locals_:
-                assert store.mode is not None
+                assert store.mode is not None  # or `second_axis` would have found no axis
                 if total not in parts:
                     name = unused_name(plan, f"{total.name}_part{len(locals_)}")
                     parts[total] = replace(total, name=name)
                     locals_.append(parts[total])
                     afterwards.append(Store(total, ZERO, ops.load(parts[total], ZERO), store.mode))
                 value = store.value
-                if store.mask is not None:
+                if store.mask is not None:  # a masked lane gives the value that changes nothing
                     value = ops.where(store.mask, value, identity(store.mode, total.dtype))
                 store = replace(store, buffer=parts[total], value=value, mask=None)
             stores.append(store)
@@ -168,12 +156,13 @@ def _unmask_variables(body: LoopBody, locals_: Sequence[Buffer]) -> LoopBody:
 
 
 def _assignments(body: LoopBody, locals_: Sequence[Buffer]) -> LoopBody:
-    """Spell `if mask: v += a` as `v = where(mask, v + a, v)`."""
+    """Give each variable one plain store: `if mask: v += a` becomes `v = where(mask, v + a, v)`."""
     stores = [store for store in body.stores if store.buffer not in locals_]
-    latest: dict[Buffer, Value] = {}
+    latest: dict[Buffer, Value] = {}  # each variable's value, after the stores so far
     for store in body.stores:
         if store.buffer in locals_:
-            old, new = latest.get(store.buffer, ops.load(store.buffer, ZERO)), store.value
+            old = latest.get(store.buffer, ops.load(store.buffer, ZERO))
+            new = store.value
             if store.mode is not None:
                 new = ops.combine(store.mode, old, new)
             if store.mask is not None:

@@ -1,32 +1,61 @@
-"""A kernel plan in; the same work over at most two axes, and the size of a block on each, out.
+"""This module turns a plan's loops into at most two axes, and cuts those into blocks for a GPU.
 
-All outer loops become one axis, `x`, which is cut into blocks for the GPU's programs to share.
-Neighbouring threads take neighbouring values of `x`, so loads coalesce if memory follows it.
-All inner loops become a second axis, `r`. Inductor's counterparts are the iteration ranges of
-`codegen/simd.py`, and the block sizes in `runtime/triton_heuristics.py`.
+A GPU starts a Triton kernel many times at once, and each copy is a *program*. A program works on
+one *block* of elements, all at once, and Triton shares those out among the program's threads.
+Threads run in groups of 32, called *warps*. A warp loads fastest if its threads ask for
+neighbouring addresses.
+
+An *axis* is one variable that counts through several loops. The outer loops, whose iterations are
+independent, become the axis `x`. Here it is cut into blocks of 128, for 24 programs:
+
+    for i0 in range(30):                            for x in range(3000):
+        for i1 in range(100):                 ->        out[x] = a[x] + b[x % 100]
+            j = 100*i0 + i1
+            out[j] = a[j] + b[i1]
+
+The inner loops of a reduction, which run along a *row*, become a second axis, `r`. A block is then
+a rectangle. To sum each of 30 rows of 100, it is 8 along `x` by 128 along `r`, for 4 programs. Each
+side of a block is a power of two, and the emitter masks the part that overhangs.
+
+Inductor's counterparts are the iteration ranges of `codegen/simd.py`, and the block sizes in
+`runtime/triton_heuristics.py`.
 """
 
 import enum
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from sympy import Expr
 
 from ...ir.layout import Buffer
-from ...ir.simplify import unflatten
 from ...ir.symbols import ONE, LoopVar, hint, loop_var
 from ...ir.values import Store
 from ...options import Options
-from ...scheduler.nests import iterations
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies, loops_in
-from ..rewriting import crossing_loads, float_sums, substitute, widen
-from .as_written import in_registers, mask_uneven_loops, second_axis, spill_arrays
+from ..rewriting import (
+    amount,
+    applied,
+    as_one_loop,
+    float_sums,
+    is_flat,
+    stores_in,
+    substitute,
+    widen,
+)
+from ..target import PlanRewrite
+from ..transposes import Transpose, find_transpose
+from .as_written import in_registers, mask_uneven_loops, second_axis
+from .config import WARP, GpuConfig, next_power_of_2
+from .spilling import spill_arrays
 from .usual import is_usual
 
-BLOCK_ELEMENTS = 1024  # with 8 for each thread, a block is 4 warps and uses few registers
+NAME = "blocking"
 ELEMENTS_PER_THREAD = 8  # two 128-bit loads of float32
-WARP = 32
+ENOUGH_PROGRAMS = 64  # a small tensor gets small blocks, so that there are about this many
+SMALLEST_POINTWISE_BLOCK = 4 * WARP  # one 128-bit load of float32 for each thread of a warp
+SHORTEST_COLUMN_BLOCK = 2  # for configurations whose blocks are narrower than two warps
+SERIAL_BLOCKS = (WARP, 1)  # a thread for each value of x, which takes its steps one at a time
 HAS_ATOMIC_ADD = (torch.float32, torch.float64, torch.int32, torch.int64)
 
 
@@ -42,104 +71,171 @@ class Style(enum.Enum):
 
 @dataclass(frozen=True)
 class BlockPlan:
+    """A plan that is written in its axes, and all else that the emitter needs."""
+
     plan: KernelPlan  # any of its loops that is not one of `axes` takes one step at a time
     style: Style
     axes: tuple[LoopVar, ...]
-    blocks: tuple[int, ...]
+    blocks: tuple[int, ...]  # the length of a block along each axis
     spilled: tuple[Buffer, ...] = ()  # rows that do not fit in registers, and need a tensor
+    rewrites: tuple[PlanRewrite, ...] = ()  # how all this was decided, for the trace
 
     @property
     def num_warps(self) -> int:
         if self.style is Style.SERIAL:
             return 1  # no element may be in two threads, or one could miss the other's write
-        return max(1, self.blocks[0] * (*self.blocks, 1)[1] // (WARP * ELEMENTS_PER_THREAD))
+        return max(1, math.prod(self.blocks) // (WARP * ELEMENTS_PER_THREAD))
 
 
 def in_blocks(plan: KernelPlan, options: Options) -> BlockPlan:
-    largest = min(BLOCK_ELEMENTS, _power_of_two(options.block_size))
+    """The style, axes and blocks that the Triton target gives `plan` under these options."""
+    return choose_blocks(plan, GpuConfig.of(options))
+
+
+def choose_blocks(plan: KernelPlan, config: GpuConfig) -> BlockPlan:
     if not is_usual(plan):
-        return _as_written(plan, largest)
-    passes = [step for step in plan.steps if isinstance(step, Loop)]
-    inner = [loop.var for loop in loops_in(passes[:1])]
+        return _as_written(plan, config)
+    inner = _inner_loops(plan)
     if inner and plan.locals:
-        return _reduction(plan, inner, largest)
-    store = bodies(plan.steps)[0].stores[0]
-    is_scatter = bool(inner) or store.mode is not None  # else each element is written once
-    if is_scatter and not _may_race(store):
-        flat, x, r = _with_rows(plan, inner)
-        return BlockPlan(flat, Style.SERIAL, (x, r), (WARP, 1))
+        return _reduction(plan, inner, config)
 
+    # A scatter writes where its data say, so that two iterations may write to the same element.
+    store = stores_in(plan.steps)[0]
+    is_scatter = bool(inner) or store.mode is not None
+    if is_scatter and (objection := _objection_to_racing(store)) is not None:
+        flat, axes = _along_rows(plan, inner)
+        return _block_plan(flat, Style.SERIAL, axes, SERIAL_BLOCKS, objection)
+
+    if config.tiling and is_flat(plan) and (transpose := find_transpose(plan, config.transposes)):
+        return _tiled(plan, transpose, config)
+    if is_scatter:
+        why = "its scatter's writes can be made all at once"
+    elif config.tiling:
+        why = "it has no row to reduce, and no transposed load that is worth tiling"
+    else:
+        why = "it has no row to reduce, and the `tiling` option is off"
+    return _pointwise(plan, inner, config, why)
+
+
+def _inner_loops(plan: KernelPlan) -> list[LoopVar]:
+    """The loops over a row. In a usual plan, every pass over the row has the same ones."""
+    for step in plan.steps:
+        if isinstance(step, Loop):
+            return [loop.var for loop in loops_in([step])]
+    return []
+
+
+def _objection_to_racing(store: Store) -> str | None:
+    """Why a scatter's writes cannot be made all at once, as eager makes them; None if they can.
+
+    An *atomic* addition lets no other write come between its read and its write.
+    """
+    has_atomic = store.mode == "sum" and store.buffer.dtype in HAS_ATOMIC_ADD
+    if store.mode is not None and not has_atomic:
+        return f"its scatter, a {store.mode} of {store.buffer.dtype}, cannot be an atomic addition"
+    if torch.are_deterministic_algorithms_enabled():
+        return "its scatter must be deterministic"
+    return None
+
+
+def _pointwise(
+    plan: KernelPlan, inner: Sequence[LoopVar], config: GpuConfig, why: str
+) -> BlockPlan:
+    # The loop that follows memory comes last, so that neighbouring threads get neighbours.
     loops = [*inner, *plan.outer] if plan.walks_columns else [*plan.outer, *inner]
-    crossing = crossing_loads(plan, options.block_size) if options.tiling else None
-    groups = {"x": loops}
-    if crossing is not None:
-        groups = {"x": [var for var in loops if var != crossing[0]], "y": [crossing[0]]}
-    axes, mapping = _flatten(groups)
-    flat = replace(plan, outer=axes, steps=substitute(bodies(plan.steps), mapping))
-    if crossing is not None:
-        return BlockPlan(flat, Style.TILED, axes, (min(WARP, largest),) * 2)
-    # A small tensor gets small blocks, so that there are still many programs to share out.
-    block = min(largest, max(4 * WARP, _power_of_two(hint(axes[0].size) // 64)))
-    return BlockPlan(flat, Style.POINTWISE, axes, (block,))
+    x, mapping = as_one_loop("x", loops)
+    flat = replace(plan, outer=(x,), steps=substitute(bodies(plan.steps), mapping))
+    block = next_power_of_2(hint(x.size) // ENOUGH_PROGRAMS)
+    block = max(block, SMALLEST_POINTWISE_BLOCK)
+    block = min(block, config.block_elements)
+    return _block_plan(flat, Style.POINTWISE, (x,), (block,), why)
 
 
-def _may_race(store: Store) -> bool:
-    """Whether a scatter's writes can all be made at once, as eager makes them on a GPU."""
-    is_atomic = store.mode == "sum" and store.buffer.dtype in HAS_ATOMIC_ADD
-    return (store.mode is None or is_atomic) and not torch.are_deterministic_algorithms_enabled()
+def _tiled(plan: KernelPlan, transpose: Transpose, config: GpuConfig) -> BlockPlan:
+    """Give the loop that the transposed loads follow an axis of its own, `y`."""
+    x, x_mapping = as_one_loop("x", [var for var in plan.outer if var != transpose.along])
+    y, y_mapping = as_one_loop("y", [transpose.along])
+    flat = replace(plan, outer=(x, y), steps=substitute(plan.steps, x_mapping | y_mapping))
+    why = f"it reads {transpose.buffer_names} transposed"
+    return _block_plan(flat, Style.TILED, (x, y), (config.tile_side, config.tile_side), why)
 
 
-def _reduction(plan: KernelPlan, inner: Sequence[LoopVar], largest: int) -> BlockPlan:
-    flat, x, r = _with_rows(plan, inner)
-    blocks = _row_blocks(plan, x, r, largest)
-    if r.size.is_Integer and r.size <= blocks[1]:
-        return BlockPlan(flat, Style.PERSISTENT, (x, r), blocks)
-    flat, spilled = spill_arrays(flat)
-    return BlockPlan(flat, Style.LOOPED, (x, r), blocks, spilled)
+def _reduction(plan: KernelPlan, inner: Sequence[LoopVar], config: GpuConfig) -> BlockPlan:
+    flat, (x, r) = _along_rows(plan, inner)
+    x_block, r_block = _row_blocks(plan, x, r, config)
+    if not r.size.is_Integer:
+        style, why = Style.LOOPED, "the length of a row is known only at run time"
+    elif r.size <= r_block:
+        style, why = Style.PERSISTENT, "a row fits in one block"
+    elif plan.walks_columns:
+        style, why = Style.LOOPED, "memory runs along x, which leaves too little of a block for r"
+    else:
+        style, why = Style.LOOPED, "a row is longer than a block"
+    return _block_plan(flat, style, (x, r), (x_block, r_block), why)
 
 
-def _row_blocks(plan: KernelPlan, x: LoopVar, r: LoopVar, largest: int) -> tuple[int, int]:
-    # Columns are contiguous along x, so x needs a warp's width of the block.
-    longest = max(largest // WARP, 2) if plan.walks_columns else largest
-    row = min(
-        longest, _power_of_two(hint(r.size) if r.size.is_Integer else max(hint(r.size), WARP))
-    )
-    return min(max(largest // row, 1), _power_of_two(hint(x.size))), row
-
-
-def _as_written(plan: KernelPlan, largest: int) -> BlockPlan:
-    """Blocks for a plan that has none of the usual shapes."""
-    plan = widen(plan, float_sums(plan))
-    (x,), mapping = _flatten({"x": plan.outer})
-    steps = substitute(mask_uneven_loops(plan.steps, set(plan.outer)), mapping)
-    flat, spilled = spill_arrays(replace(plan, outer=(x,), steps=steps))
-    r = second_axis(flat)
-    flat = in_registers(flat, r)
-    if r is None:
-        return BlockPlan(flat, Style.SERIAL, (x, loop_var("r", ONE)), (WARP, 1), spilled)
-    return BlockPlan(flat, Style.LOOPED, (x, r), _row_blocks(plan, x, r, largest), spilled)
-
-
-def _with_rows(plan: KernelPlan, inner: Sequence[LoopVar]) -> tuple[KernelPlan, LoopVar, LoopVar]:
-    (x, r), mapping = _flatten({"x": plan.outer, "r": inner})
+def _along_rows(
+    plan: KernelPlan, inner: Sequence[LoopVar]
+) -> tuple[KernelPlan, tuple[LoopVar, LoopVar]]:
+    """The plan with `x` for its outer loops and `r` for the loops of each pass, and those axes."""
+    x, x_mapping = as_one_loop("x", plan.outer)
+    r, r_mapping = as_one_loop("r", inner)
     steps: list[Step] = []
     for step in plan.steps:
-        steps += Loop.over(
-            [r] if isinstance(step, Loop) else [], substitute(bodies([step]), mapping)
-        )
-    return replace(plan, outer=(x,), steps=tuple(steps)), x, r
+        body = substitute(bodies([step]), x_mapping | r_mapping)
+        steps += Loop.over([r], body) if isinstance(step, Loop) else body
+    return replace(plan, outer=(x,), steps=tuple(steps)), (x, r)
 
 
-def _flatten(
-    groups: Mapping[str, Sequence[LoopVar]],
-) -> tuple[tuple[LoopVar, ...], dict[Expr, Expr]]:
-    """One new variable for each group of loops, and each old one as a digit of it."""
-    axes, mapping = [], dict[Expr, Expr]()
-    for name, loops in groups.items():
-        axes.append(loop_var(name, iterations(loops)))
-        mapping |= dict(zip(loops, unflatten(axes[-1], [v.size for v in loops]), strict=True))
-    return tuple(axes), mapping
+def _row_blocks(plan: KernelPlan, x: LoopVar, r: LoopVar, config: GpuConfig) -> tuple[int, int]:
+    """Give `r` as much of a block as a row needs, and fill up the block with more rows."""
+    room_for_r = config.block_elements
+    if plan.walks_columns:  # memory runs along x, so x needs a warp's width of the block
+        room_for_r = max(config.block_elements // WARP, SHORTEST_COLUMN_BLOCK)
+    row_length = hint(r.size)
+    if not r.size.is_Integer:  # it may be longer in a later call
+        row_length = max(row_length, WARP)
+    r_block = min(next_power_of_2(row_length), room_for_r)
+
+    room_for_x = max(config.block_elements // r_block, 1)
+    x_block = min(next_power_of_2(hint(x.size)), room_for_x)
+    return x_block, r_block
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()
+def _block_plan(
+    flat: KernelPlan, style: Style, axes: tuple[LoopVar, ...], blocks: tuple[int, ...], why: str
+) -> BlockPlan:
+    """Record the choice of blocks, and spill the arrays that do not fit in them."""
+    blocking = applied(NAME, flat, _describe(style, axes, blocks, why))
+    spilling, spilled = spill_arrays(flat, is_one_block=style is Style.PERSISTENT)
+    return BlockPlan(spilling.plan, style, axes, blocks, spilled, (blocking, spilling))
+
+
+def _describe(style: Style, axes: Sequence[LoopVar], blocks: Sequence[int], why: str) -> str:
+    parts = [f"{why}, so it is {style.name.lower()}"]
+    for axis, block in zip(axes, blocks, strict=True):
+        parts.append(f"{axis.name} has {amount(axis.size, 'value')}, in blocks of {block}")
+    return "; ".join(parts)
+
+
+def _as_written(plan: KernelPlan, config: GpuConfig) -> BlockPlan:
+    """Blocks for a plan that has none of the usual shapes. A first reading can skip this."""
+    plan = widen(plan, float_sums(plan))
+    x, mapping = as_one_loop("x", plan.outer)
+    steps = substitute(mask_uneven_loops(plan.steps, set(plan.outer)), mapping)
+    flat = replace(plan, outer=(x,), steps=steps)
+    spilling, spilled = spill_arrays(flat, is_one_block=False)
+
+    r = second_axis(spilling.plan)
+    final = in_registers(spilling.plan, r)
+    if r is None:
+        style, axes, blocks = Style.SERIAL, (x, loop_var("r", ONE)), SERIAL_BLOCKS
+        outcome = "its loops all take one iteration at a time"
+    else:
+        style, axes, blocks = Style.LOOPED, (x, r), _row_blocks(plan, x, r, config)
+        outcome = "its innermost loops count along r, and others take one iteration at a time"
+    blocking = applied(
+        NAME, flat, _describe(style, axes, blocks, "it has none of the usual shapes")
+    )
+    rewrites = blocking, spilling, applied("keeping loops as written", final, outcome)
+    return BlockPlan(final, style, axes, blocks, spilled, rewrites)

@@ -1,7 +1,18 @@
-"""Recognises the shapes of plan that the scheduler makes.
+"""This module recognises the three shapes of plan that the scheduler makes.
 
-`blocks` flattens the loops of such a plan, and keeps its locals in registers. A target may have
-rewritten a plan into some other shape, for which that would be wrong. Those go to `as_written`.
+Inside its outer loops, a *usual* plan has one of these:
+
+    pointwise:          a scatter:                  a reduction:
+    y[i] = f(x[i])      for r in range(n):          total = 0
+                            y[ids[r]] += x[r]       for r in range(n):      # a pass over the row
+                                                        total += x[i, r]
+                                                    for r in range(n):      # any number more
+                                                        y[i, r] = x[i, r] / total
+
+`blocks` flattens the loops of such a plan, and keeps its *locals*, such as `total`, in registers.
+A target may have rewritten a plan into some other shape, for which that would be wrong: it may have
+cut a pass in two halves, say. Such a plan goes to `as_written`. Inductor has no counterpart, since
+nothing can rewrite its loops in this way.
 """
 
 from collections.abc import Sequence
@@ -11,21 +22,25 @@ from ...ir.bounds import known_equal
 from ...ir.dtypes import identity
 from ...ir.layout import Buffer
 from ...ir.symbols import LoopVar
-from ...ir.values import LoopBody
+from ...ir.values import Store, Value
 from ...scheduler.independence import is_independent
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies, loops_in
-from ..rewriting import is_full_nest
+from ..rewriting import is_full_nest, stores_in
+
+# The loads or the stores of one local, each with the step of the plan that makes it.
+Loads = list[tuple[Step, Value]]
+Stores = list[tuple[Step, Store]]
 
 
 def is_usual(plan: KernelPlan) -> bool:
-    """Whether it is one pointwise body, one scatter, or passes over the same whole row."""
-    if not all(map(is_full_nest, plan.steps)):
+    """Whether the plan is one pointwise body, one scatter, or passes over the same whole row."""
+    if not all(is_full_nest(step) for step in plan.steps):
         return False
-    if not all(map(is_independent, loops_in(plan.steps))):
+    if not all(is_independent(loop) for loop in loops_in(plan.steps)):
         return False
-    stores = [store for body in bodies(plan.steps) for store in body.stores]
-    accumulates_in_memory = any(s.mode and s.buffer not in plan.locals for s in stores)
-    if not plan.locals:
+    stores = stores_in(plan.steps)
+    accumulates_in_memory = any(s.mode is not None and s.buffer not in plan.locals for s in stores)
+    if not plan.locals:  # pointwise, or a scatter, which must then be the only store
         return len(plan.steps) == 1 and (len(stores) == 1 or not accumulates_in_memory)
 
     rows = {_variables_of(step) for step in plan.steps if isinstance(step, Loop)}
@@ -40,30 +55,47 @@ def _variables_of(step: Step) -> tuple[LoopVar, ...]:
 
 
 def _is_usual_local(plan: KernelPlan, local: Buffer, row: Sequence[LoopVar]) -> bool:
-    loads, stores = [], []  # each with the step that makes it
+    loads: Loads = []
+    stores: Stores = []
     for step in plan.steps:
         (body,) = bodies([step])
         loads += [(step, load) for load in body.loads if load.buffer is local]
         stores += [(step, store) for store in body.stores if store.buffer is local]
-    if any(load.args for _, load in loads) or any(s.mask is not None for _, s in stores):
+    has_masked_load = any(load.args for _, load in loads)
+    has_masked_store = any(store.mask is not None for _, store in stores)
+    if has_masked_load or has_masked_store:
         return False
 
-    if local.layout.size:  # a row, of which each iteration uses its own element
-        if local in plan.accumulators or len(local.layout.size) != len(row):
-            return False
-        own = local.layout.position(row)
-        uses = [(step, load.index) for step, load in loads]
-        uses += [(step, store.index) for step, store in stores]
-        return all(isinstance(step, Loop) and known_equal(index, own) for step, index in uses)
-    if local not in plan.accumulators:  # a variable, which no pass changes
-        return all(isinstance(step, LoopBody) for step, _ in stores)
+    if local.layout.size:
+        return local not in plan.accumulators and _is_usual_array(local, row, loads, stores)
+    if local in plan.accumulators:
+        return _is_usual_accumulator(plan, local, loads, stores)
+    # Any other variable must be set between the passes, and not in one.
+    return not any(isinstance(step, Loop) for step, _ in stores)
 
-    # An accumulator is cleared, filled by one pass, and only then read.
+
+def _is_usual_array(array: Buffer, row: Sequence[LoopVar], loads: Loads, stores: Stores) -> bool:
+    """Whether it is used only in passes, and each iteration uses only its own element."""
+    if len(array.layout.size) != len(row):
+        return False
+    own = array.layout.position(row)
+    uses = [(step, load.index) for step, load in loads]
+    uses += [(step, store.index) for step, store in stores]
+    return all(isinstance(step, Loop) and known_equal(index, own) for step, index in uses)
+
+
+def _is_usual_accumulator(plan: KernelPlan, local: Buffer, loads: Loads, stores: Stores) -> bool:
+    """Whether it is cleared, then filled by one pass, and only then read."""
     if len(stores) != 2:
         return False
-    (before, clear), (during, add) = stores
-    if isinstance(before, Loop) or not isinstance(during, Loop) or clear.mode or not add.mode:
+    clearing_step, clear = stores[0]
+    filling_step, fill = stores[1]
+    if isinstance(clearing_step, Loop) or clear.mode is not None:
         return False
-    if clear.value is not ops.constant(identity(add.mode, local.dtype), local.dtype):
+    if not isinstance(filling_step, Loop) or fill.mode is None:
         return False
-    return all(plan.steps.index(step) > plan.steps.index(during) for step, _ in loads)
+    # It must start as the value that changes nothing, such as 0 for a sum.
+    if clear.value is not ops.constant(identity(fill.mode, local.dtype), local.dtype):
+        return False
+    filled_at = plan.steps.index(filling_step)
+    return all(plan.steps.index(step) > filled_at for step, _ in loads)

@@ -1,0 +1,52 @@
+"""This module gathers the switches and sizes that steer the CPU target's rewrites.
+
+A user has one option for all the sizes, `block_size`. It is taken apart here, so that each field
+means one thing, and the rewrites never see the options. Inductor's settings of this kind are the
+class `cpp` in `config.py`.
+"""
+
+from dataclasses import dataclass
+
+from ...options import Options
+from ..transposes import TransposeLimits
+
+CACHE_LINE_BYTES = 64  # memory is fetched in lines of this size
+PARTIAL_SUMS = 32  # about how many LLVM keeps when it vectorises a sum: 4 vectors of 8
+SHORTEST_SUM_BLOCK = 2  # a block of one term would add nothing up
+LARGEST_TILE_SIDE = 64  # a square of float32 is then 16 KiB, and stays in the first-level cache
+
+
+@dataclass(frozen=True, kw_only=True)
+class CpuConfig:
+    threads: int  # how many there are to keep busy
+
+    loop_merging: bool
+    tiling: bool
+    unrolling: bool
+    loop_peeling: bool
+
+    vector_sum_block: int  # the most terms in a block of a sum that is added up in vectors
+    scalar_sum_block: int  # the same, for a sum that is added up one term at a time
+    max_lanes: int  # the most rows or columns that run side by side
+    transposes: TransposeLimits
+    cache_bytes: int  # a transpose is tiled only if a sweep across it needs more cache than this
+    tile_side: int  # of the squares in which it is then done
+    thread_block: int  # the most iterations in a thread's step, where a loop is cut to make steps
+
+    @staticmethod
+    def of(options: Options, threads: int) -> "CpuConfig":
+        block_size = options.block_size
+        return CpuConfig(
+            threads=threads,
+            loop_merging=options.loop_merging,
+            tiling=options.tiling,
+            unrolling=options.unrolling,
+            loop_peeling=options.loop_peeling,
+            vector_sum_block=block_size,
+            scalar_sum_block=max(block_size // PARTIAL_SUMS, SHORTEST_SUM_BLOCK),
+            max_lanes=block_size,
+            transposes=TransposeLimits.of(block_size),
+            cache_bytes=CACHE_LINE_BYTES * block_size,
+            tile_side=min(LARGEST_TILE_SIDE, block_size),
+            thread_block=block_size,
+        )
