@@ -5,7 +5,8 @@ import collections
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "minductor"
-NOT_THE_COMPILER = ("runtime", "debug", "conformance", "widgets", "course", "__main__.py")
+TOOLS = ("debug", "widgets", "trace.py", "comparison")
+NOT_THE_COMPILER = ("runtime", *TOOLS, "conformance", "course", "__main__.py")
 
 
 def lines_of_code(source):

@@ -1,4 +1,4 @@
-"""minductor: TorchInductor, rebuilt small enough to read.
+"""minductor is TorchInductor, the compiler behind `torch.compile`, rebuilt small enough to read.
 
     torch.compile(f, backend=minductor)    # run f on generated kernels
     minductor.explain(f, x)                # see every stage of that
@@ -11,13 +11,13 @@ import sys
 import types
 from typing import Any
 
+from .comparison import compare_with_inductor
 from .compile_fx import backend
 from .debug.divergence import find_divergence
 from .debug.graphs import get_graphs
-from .debug.inductor import compare_with_inductor
-from .debug.trace import Trace, explain, record
 from .errors import CompileError, OptionError
 from .options import Options
+from .trace import Trace, explain, record
 
 from . import extend  # isort: skip
 
@@ -37,7 +37,7 @@ __all__ = [
 
 
 class _CallableModule(types.ModuleType):
-    """Lets the module itself be the backend."""
+    """Lets the module itself be the backend: `minductor(...)` calls `backend(...)`."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return backend(*args, **kwargs)

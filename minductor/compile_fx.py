@@ -1,4 +1,18 @@
-"""The whole pipeline. Inductor's is also called `compile_fx.py`."""
+"""Runs the stages of the compiler in order. Inductor's file is also called `compile_fx.py`.
+
+`torch.compile` uses Dynamo to record the tensor operations of a Python function as a *graph*, and
+hands that to a *backend*, which returns a function that computes the same results. Ours traces the
+graph again into *ATen* operators, PyTorch's basic ones, and compiles those:
+
+    captured     the graph as Dynamo recorded it
+    aten         the same in ATen operators
+    decomposed   with large operators, such as softmax, written in terms of small ones
+    simplified   with needless work removed
+    ir           as loops, and calls to ATen for the operators that we leave to it
+    schedule     with loops fused into kernels, and memory planned
+    optimised    with each kernel's loops rewritten to suit the processor
+    code         as a Python module
+"""
 
 import contextlib
 import logging
@@ -24,6 +38,9 @@ from .scheduler.schedule import schedule
 
 log = logging.getLogger("minductor")
 
+# A function that takes one list, which holds a graph's inputs, and returns the graph's results.
+Compiled = Callable[[list[Any]], Any]
+
 
 def backend(
     module: fx.GraphModule,
@@ -35,43 +52,69 @@ def backend(
     """Compile one graph that Dynamo has captured. `torch.compile` calls this."""
     settings = parse_options(options, mode)
     listeners = recorders.get()  # a backward graph compiles later, but reports to the same ones
-    front = Stages()
 
-    def compile_and_report(kind: GraphKind, graph: FxGraph) -> Callable[..., Any]:
-        trace = GraphTrace(kind, front.copy())
+    def compile_and_report(graph: FxGraph, trace: GraphTrace) -> Compiled:
         for graphs in listeners:
             graphs.append(trace)
-        with doing(f"compiling the {kind} graph"):
+        with doing(f"compiling the {trace.kind} graph"):
             compiled = compile_graph(graph, settings, trace)
         return trace.keeping_inputs(compiled) if listeners else compiled
 
+    return capture_graphs(module, example_inputs, settings, compile_and_report, bool(listeners))
+
+
+def capture_graphs(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    options: Options,
+    inner_compile: Callable[[FxGraph, GraphTrace], Compiled],
+    keep_stages: bool,
+) -> Callable[..., Any]:
+    """Turn Dynamo's graph into decomposed ATen graphs, and give each to `inner_compile`.
+
+    There is one graph for inference, or a forward and a backward graph for training. Each comes
+    with a new trace. Only tools need the first two stages, so those are made if `keep_stages`.
+    """
+    front = Stages()
+
+    def compile_one(kind: GraphKind, graph: FxGraph) -> Compiled:
+        return inner_compile(graph, GraphTrace(kind, front.copy()))
+
     with doing("tracing"):
-        if listeners:
+        if keep_stages:
             front["captured"] = FxGraph.of(module)
-        run_pre_grad_passes(module, settings)
-        if listeners:
+        run_pre_grad_passes(module, options)
+        if keep_stages:
             front["aten"] = trace_undecomposed(module, example_inputs)
-        return capture(module, example_inputs, settings, compile_and_report)
+        return capture(module, example_inputs, options, compile_one)
 
 
-def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> Callable[..., Any]:
-    """An ATen graph in, a function out. Every stage on the way is kept in `trace`."""
+def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> Compiled:
+    """Compile a decomposed ATen graph to a function, and keep what each stage makes in `trace`.
+
+    `trace` is new, unless a debugging tool has put in a stage of its own to be used as it is.
+    """
     target = get_target(options.target)
     stages, decisions = trace.stages, trace.decisions
     stages["decomposed"] = graph
-    with _stage("graph passes"):
-        stages["simplified"] = graph = run_passes(graph, options, decisions)
-    with _stage("lowering"):
-        stages["ir"] = program = lower(graph, options, target.supports)
-        decisions += program.decisions
-    with _stage("scheduling"):
-        stages["schedule"] = plan = schedule(program, target.workers, decisions)
+    if "simplified" not in stages:
+        with _stage("graph passes"):
+            stages["simplified"] = run_passes(graph, options, decisions)
+    if "ir" not in stages:
+        with _stage("lowering"):
+            stages["ir"] = program = lower(stages["simplified"], options, target.supports)
+            decisions += program.decisions
+    if "schedule" not in stages:
+        with _stage("scheduling"):
+            stages["schedule"] = schedule(stages["ir"], target.workers, decisions)
+    plan = stages["schedule"]
     with _stage("code generation"):
         code = generate(plan, target, trace.kind)
         stages["optimised"] = OptimisedKernels(code.kernels)
         stages["code"] = code
     trace.kernels, trace.fallbacks = code.kernels, plan.fallbacks
-    decisions += (Decision("fallback", (f.origin.node,), f.reason) for f in trace.fallbacks)
+    for fallback in trace.fallbacks:
+        decisions.append(Decision("fallback", (fallback.origin.node,), fallback.reason))
     for kernel in code.kernels:
         decisions += kernel.decisions
     _log(trace)
@@ -81,6 +124,7 @@ def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> Callab
 
 @contextlib.contextmanager
 def _stage(name: str) -> Iterator[None]:
+    """Name the work in hand, for the progress line and for any error that it raises."""
     with blame(name), doing(name):
         yield
 

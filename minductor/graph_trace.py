@@ -1,5 +1,7 @@
-"""The record of one graph's compilation, which is all that the tools in `debug/` read.
+"""Defines the record of one graph's compilation, which the debugging tools and the explorer read.
 
+`compile_fx.py` fills in a `GraphTrace` for each graph: what each stage made, and the *decisions*
+that it took on the way. The trace is dropped afterwards, unless `explain` or `record` is listening.
 Inductor writes the same things to files under `TORCH_COMPILE_DEBUG=1`, from `debug.py`.
 """
 
@@ -16,6 +18,7 @@ from .codegen.module import Module
 from .frontend.graphs import FxGraph
 from .ir.program import Program
 from .records import Decision, Fallback, GraphKind
+from .scheduler.plan import KernelPlan
 from .scheduler.schedule import Schedule
 
 
@@ -44,7 +47,7 @@ class GraphTrace:
     inputs: list[Any] | None = field(default=None, repr=False)  # of its first call, not copied
 
     def keeping_inputs(self, compiled: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
-        """`compiled`, which now leaves its first inputs here, so that tools can run it again."""
+        """Wrap `compiled` so that its first call leaves its inputs here, for tools to rerun."""
 
         def call(args: list[Any]) -> Any:
             if self.inputs is None:
@@ -54,12 +57,15 @@ class GraphTrace:
         return call
 
     def __str__(self) -> str:
+        """List the kernels and the calls to ATen, in the order in which they run."""
         lines = [f"{self.kind} graph"]
-        kernels, calls = {kernel.plan.name for kernel in self.kernels}, iter(self.fallbacks)
-        for task in self.stages["schedule"].tasks if "code" in self.stages else ():
-            lines.append(
-                f"  kernel {task.name}" if task.name in kernels else f"  call   {next(calls)}"
-            )
+        if "code" in self.stages:  # or else the compilation failed
+            fallbacks = iter(self.fallbacks)  # one for each task that is not a kernel
+            for task in self.stages["schedule"].tasks:
+                if isinstance(task, KernelPlan):
+                    lines.append(f"  kernel {task.name}")
+                else:
+                    lines.append(f"  call   {next(fallbacks)}")
         return "\n".join(lines)
 
 
@@ -69,6 +75,7 @@ recorders: ContextVar[tuple[list[GraphTrace], ...]] = ContextVar("recorders", de
 
 @contextlib.contextmanager
 def recording_into(graphs: list[GraphTrace]) -> Iterator[None]:
+    """Append to `graphs` the trace of each compilation that begins inside this block."""
     token = recorders.set((*recorders.get(), graphs))
     try:
         yield

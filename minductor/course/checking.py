@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ..debug.trace import Trace, explain
+from ..trace import Trace, explain
 
 # For each thing that an exercise may need: what to call it, and whether it is here.
 NEEDS: dict[str, tuple[str, Callable[[], Any]]] = {

@@ -1,7 +1,10 @@
-"""A traced graph in; the memory that each of its loop nests read and wrote out.
+"""Runs a compiled graph again, and keeps the memory that each of its loop nests read and wrote.
 
-The compiled code cannot tell us this, because fusion has removed most of the buffers. So the loop
-IR is run again, one operation at a time, by `ir/evaluate.py`. Inductor has no counterpart.
+A *loop nest* is one operation of the loop IR: loops round a *body* that computes one element of a
+buffer. The explorer shows the numbers that pass through a body. The real kernels cannot supply
+them, because fusion has merged the nests and removed most of their buffers. So we make a schedule
+with one kernel for each nest, and a target that runs each in NumPy and keeps a `Snapshot` of it.
+Inductor has no counterpart.
 """
 
 import collections
@@ -13,8 +16,8 @@ import numpy as np
 import torch
 
 from ..codegen.target import KernelCode, Target
-from ..codegen.wrapper import generate
-from ..graph_trace import GraphTrace
+from ..compile_fx import compile_graph
+from ..graph_trace import GraphTrace, Stages
 from ..ir.dtypes import HALVES, identity
 from ..ir.evaluate import Array, Iterations, convert
 from ..ir.layout import Buffer
@@ -26,6 +29,7 @@ from ..scheduler.dependencies import live_operations
 from ..scheduler.memory import plan_memory
 from ..scheduler.nests import iterations
 from ..scheduler.plan import KernelPlan, Loop
+from ..scheduler.schedule import Schedule
 from .rerun import leaving_no_mark, obstacle, safe_inputs
 
 # NumPy holds every value of every iteration of a nest at once, and we keep every buffer.
@@ -40,12 +44,12 @@ class Snapshot:
     operation: ComputedBuffer
     reads: Mapping[Buffer, Array]  # as they were before it ran
     result: Array  # the buffer that it wrote, afterwards
-    scalars: Mapping[str, Any]
+    scalars: Mapping[str, Any]  # the sizes and other numbers that it was given, by name
 
     def values(self, point: Mapping[str, Array]) -> dict[Value, Array]:
-        """Each value of the body, where the loop variables are the arrays in `point`."""
-        shape = np.broadcast_shapes(*map(np.shape, point.values()))
-        state = Iterations(self.reads, {}, {**self.scalars, **point}, np.ones(shape, bool))
+        """Compute each value of the body, with the loop variables set to the arrays in `point`."""
+        state = _iterations_at(point, self.reads, self.scalars)
+        shape = state.active.shape
         with np.errstate(all="ignore"):
             for value in self.operation.body.values:
                 args = [state.values[arg] for arg in value.args]
@@ -53,47 +57,71 @@ class Snapshot:
         return {value: np.broadcast_to(array, shape) for value, array in state.values.items()}
 
 
+def _iterations_at(
+    point: Mapping[str, Array], memory: Mapping[Buffer, Array], scalars: Mapping[str, Any]
+) -> Iterations:
+    shape = np.broadcast_shapes(*(np.shape(axis) for axis in point.values()))
+    return Iterations(memory, {}, {**scalars, **point}, active=np.ones(shape, bool))
+
+
 def loop_nests(graph: GraphTrace) -> list[ComputedBuffer]:
     return [op for op in live_operations(graph.stages["ir"]) if isinstance(op, ComputedBuffer)]
 
 
 def value_count(operation: ComputedBuffer) -> int:
-    """How many scalars it computes, over all its iterations."""
+    """Count the scalars that a loop nest computes, over all its iterations."""
     steps = sum(value.op != "constant" for value in operation.body.values)
     return steps * hint(iterations(operation.outer + operation.inner))
 
 
 def every_point(operation: ComputedBuffer) -> dict[str, Array]:
+    """Give each loop variable all its values, along an axis of its own.
+
+    For loops of 2 and 3 iterations those are `[[0], [1]]` and `[[0, 1, 2]]`. NumPy broadcasts
+    them, so that one evaluation of the body covers all six iterations.
+    """
     loops = operation.outer + operation.inner
     axes = np.indices([hint(var.size) for var in loops], sparse=True)
     return {var.name: axis for var, axis in zip(loops, axes, strict=True)}
 
 
 def evaluate(graph: GraphTrace) -> dict[str, Snapshot]:
-    """A snapshot of each loop nest, by name. ATen calls, and opaque ones, are made for real."""
+    """Take a snapshot of each loop nest, by name. The calls between them are made for real."""
     nests = loop_nests(graph)
     if reason := obstacle(graph):
         raise ValueError(reason)
-    kept = {buffer for nest in nests for buffer in (*nest.reads, *nest.writes)}
+    kept: set[Buffer] = set()
+    for nest in nests:
+        kept.update(nest.reads, nest.writes)
     too_long = any(value_count(nest) > MAX_NEST_VALUES for nest in nests)
     if too_long or sum(buffer.bytes_hint for buffer in kept) > MAX_KEPT_BYTES:
         raise ValueError("its tensors are too large to keep every value of")
 
+    recorder = Recorder(graph)
+    unfused = _unfused_schedule(graph)
+    given = Stages(simplified=graph.stages["simplified"], ir=unfused.program, schedule=unfused)
+    options = replace(unfused.program.options, target=recorder)
+    compiled = compile_graph(graph.stages["decomposed"], options, GraphTrace(graph.kind, given))
+    with leaving_no_mark(graph):
+        compiled(safe_inputs(graph))
+    return recorder.snapshots
+
+
+def _unfused_schedule(graph: GraphTrace) -> Schedule:
+    """Make each loop nest a kernel just as it is, and give each buffer memory of its own."""
     program = graph.stages["ir"]
     program = replace(program, options=replace(program.options, buffer_reuse=False))
     operations = live_operations(program)
     plans = [_as_plan(op) if isinstance(op, ComputedBuffer) else op for op in operations]
     tasks, memory = plan_memory(plans, program, [])
-    unfused = replace(graph.stages["schedule"], program=program, tasks=tuple(tasks), memory=memory)
-    recorder = Recorder(graph)
-    with leaving_no_mark(graph):
-        generate(unfused, recorder, graph.kind).load()(safe_inputs(graph))
-    return recorder.snapshots
+    return replace(graph.stages["schedule"], program=program, tasks=tuple(tasks), memory=memory)
 
 
 def _as_plan(operation: ComputedBuffer) -> KernelPlan:
     steps = Loop.over(operation.inner, (operation.body,))
-    return KernelPlan(operation.name, operation.outer, steps, (), operation.origins, False)
+    return KernelPlan(
+        operation.name, operation.outer, steps, (), operation.origins, walks_columns=False
+    )
 
 
 class Recorder(Target):
@@ -105,7 +133,9 @@ class Recorder(Target):
         self.snapshots: dict[str, Snapshot] = {}
         # Memory that we only borrow, or that is written twice, is copied for each snapshot. Even
         # reading the user's tensor through NumPy would stop it from being resized.
-        writes = collections.Counter(b.storage for op in program.operations for b in op.writes)
+        writes: collections.Counter[Buffer] = collections.Counter()
+        for operation in program.operations:
+            writes.update(buffer.storage for buffer in operation.writes)
         self.copied = {storage for storage, count in writes.items() if count > 1}
         self.copied.update(buffers_in(program.inputs), program.constants)
 
@@ -115,7 +145,8 @@ class Recorder(Target):
             tensors = dict(zip(plan.buffers, arguments[:count], strict=True))
             scalars = dict(zip(plan.scalar_parameters, arguments[count:], strict=True))
             sizes_agree = all(scalars[var.name] == var.hint for var in plan.sizes)
-            if not sizes_agree or any(_shape(b) != t.shape for b, t in tensors.items()):
+            shapes_agree = all(_shape(buffer) == t.shape for buffer, t in tensors.items())
+            if not sizes_agree or not shapes_agree:
                 raise ValueError("some of its sizes depend on data, and those shown are guesses")
             self.record(self.nests[plan.name], tensors, scalars)
 
@@ -124,17 +155,22 @@ class Recorder(Target):
     def record(
         self, nest: ComputedBuffer, tensors: Mapping[Buffer, torch.Tensor], scalars: dict[str, Any]
     ) -> None:
-        store, point = nest.store, every_point(nest)
-        flat = {b: _flat(tensor, hint(b.layout.extent)) for b, tensor in tensors.items()}
-        memory = {b: t.to("cpu", copy=b.storage in self.copied).numpy() for b, t in flat.items()}
-        reads = {b: memory[b].copy() if b is store.buffer else memory[b] for b in nest.reads}
-        if store.mode and not nest.is_scatter:
-            memory[store.buffer][:] = identity(store.mode, store.buffer.dtype)
-        active = np.ones(np.broadcast_shapes(*map(np.shape, point.values())), bool)
+        """Run `nest` on the tensors of its buffers, and keep a snapshot of the run."""
+        written = nest.store.buffer
+        flat, memory = {}, {}
+        for buffer, tensor in tensors.items():
+            flat[buffer] = _flat(tensor, hint(buffer.layout.extent))
+            memory[buffer] = flat[buffer].to("cpu", copy=buffer.storage in self.copied).numpy()
+        reads = {buffer: memory[buffer] for buffer in nest.reads}
+        if written in reads:
+            reads[written] = reads[written].copy()  # it is about to change
+
+        if nest.store.mode and not nest.is_scatter:  # a reduction: a sum starts from 0, and so on
+            memory[written][:] = identity(nest.store.mode, written.dtype)
         # A failed check is not raised. It made its index safe, and the values show which it was.
-        Iterations(memory, {}, {**scalars, **point}, active).run(nest.body)
-        flat[store.buffer].copy_(torch.from_numpy(memory[store.buffer]))
-        self.snapshots[nest.name] = Snapshot(nest, reads, memory[store.buffer], scalars)
+        _iterations_at(every_point(nest), memory, scalars).run(nest.body)
+        flat[written].copy_(torch.from_numpy(memory[written]))
+        self.snapshots[nest.name] = Snapshot(nest, reads, memory[written], scalars)
 
 
 def _shape(buffer: Buffer) -> tuple[int, ...]:
@@ -142,10 +178,13 @@ def _shape(buffer: Buffer) -> tuple[int, ...]:
 
 
 def _flat(tensor: torch.Tensor, extent: int) -> torch.Tensor:
+    """View the `extent` elements that a tensor spans as one row, in a type that NumPy has."""
     flat = tensor.detach().as_strided([extent if tensor.numel() else 0], [1])
     return flat.view(torch.int16) if tensor.dtype in HALVES else flat
 
 
 def as_numbers(array: Array, dtype: torch.dtype) -> list[Any]:
-    """Python numbers, in row-major order. NumPy has held 16-bit floats as their bits."""
-    return np.ravel(convert(array, dtype, torch.float32) if dtype in HALVES else array).tolist()
+    """List the elements as Python numbers, in row-major order."""
+    if dtype in HALVES:  # NumPy has held these 16-bit floats as their bits
+        array = convert(array, dtype, torch.float32)
+    return np.ravel(array).tolist()

@@ -1,6 +1,7 @@
-"""A function in; its forward and backward graphs out, for a compiler of your own.
+"""Defines `get_graphs`, which gives a function's ATen graphs to a compiler of your own.
 
-Only the front of the pipeline runs, so this works for any operator and any device.
+Only the front of the pipeline runs, as far as the `decomposed` stage, so this works for any
+operator and any device. Inductor is handed the same graphs, in `compile_fx.py`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -8,13 +9,12 @@ from typing import Any, NamedTuple
 
 from torch import fx
 
-from ..errors import CompileError
-from ..frontend.capture import capture
+from ..compile_fx import Compiled, capture_graphs
 from ..frontend.graphs import FxGraph
-from ..frontend.user_passes import run_pre_grad_passes
+from ..graph_trace import GraphTrace
 from ..options import Options, parse_options
 from ..records import GraphKind
-from .isolation import compiled_afresh, differentiable_outputs, run_backward
+from .isolation import compiled_afresh, differentiable_outputs, require_graphs, run_backward
 
 
 class Graphs(NamedTuple):
@@ -42,19 +42,20 @@ def get_graphs(
     """
     found: dict[GraphKind, fx.GraphModule] = {}
 
-    def keep(kind: GraphKind, stage: FxGraph) -> Callable[[list[Any]], Any]:
-        found[kind] = module = fx.GraphModule(stage.module, stage.graph)
-        return lambda args: module(*args)
+    def keep(decomposed: FxGraph, trace: GraphTrace) -> Compiled:
+        module = fx.GraphModule(decomposed.module, decomposed.graph)
+        found[trace.kind] = module
+        return lambda inputs: module(*inputs)
 
     def backend(module: fx.GraphModule, inputs: Sequence[Any], options: Options) -> Any:
-        run_pre_grad_passes(module, options)
-        return capture(module, inputs, options, keep)
+        return capture_graphs(module, inputs, options, keep, keep_stages=False)
 
     settings = parse_options(options)
     with compiled_afresh(function, backend, settings, dynamic, fullgraph=True) as compiled:
         result = compiled(*args, **(kwargs or {}))
         if "forward" in found and differentiable_outputs(result):
-            run_backward(result)
-    if not found:
-        raise CompileError("nothing was compiled: Dynamo found no tensor operations to capture")
-    return Graphs(found.get("forward") or found["inference"], found.get("backward"))
+            run_backward(result)  # a backward graph is not made until it is needed
+    require_graphs(found)
+    if "forward" in found:
+        return Graphs(found["forward"], found.get("backward"))
+    return Graphs(found["inference"], None)

@@ -1,14 +1,16 @@
-"""One use of `torch.compile` that neither sees nor disturbs any other.
+"""Calls `torch.compile` for a tool, in a way that neither sees nor disturbs any other use of it.
 
-Dynamo keeps compiled variants on a function's code object. After a few it stops compiling, with
-only a warning, so the ninth `explain` of a function would silently run it in eager.
+Dynamo compiles a function once for each kind of input, and keeps these *variants* on the function's
+code object. After eight it stops compiling, with only a warning, so the ninth `explain` of a
+function would silently run it uncompiled. A tool therefore compiles a twin of the function, with
+the limit lifted, and clears up afterwards. Inductor has no counterpart.
 """
 
 import contextlib
 import inspect
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
 import torch
@@ -29,9 +31,10 @@ def compiled_afresh(
     dynamic: bool,
     fullgraph: bool = False,
 ) -> Iterator[Callable[..., Any]]:
+    """Yield `function`, set to be compiled by `backend` whatever has been compiled before."""
     if not callable(function):
         raise TypeError(f"expected a function or a module first, not {type(function).__name__}")
-    first_compiled_here = []
+    first_compiled_here = []  # code objects that had no variants before
 
     def own_backend(*args: Any) -> Any:  # being a new object, it matches no cached variant
         code = InstructionTranslator.current_tx().output.root_tx.f_code
@@ -47,7 +50,8 @@ def compiled_afresh(
         with torch._dynamo.config.patch({**unlimited, "suppress_errors": False}):
             yield torch.compile(_with_own_code(function), **settings)
     except BackendCompilerFailed as failure:
-        if isinstance(error := failure.inner_exception, CompileError | OptionError):
+        error = failure.inner_exception
+        if isinstance(error, CompileError | OptionError):
             raise error from error.__cause__  # without Dynamo's wrapping, which only hides it
         raise
     finally:
@@ -56,16 +60,24 @@ def compiled_afresh(
 
 
 def _with_own_code(function: Any) -> Any:
-    """`function` without any `torch.compile` around it, and if possible with a code of its own."""
+    """Take any `torch.compile` off `function`, and if possible give it a new code object."""
     if isinstance(function, torch._dynamo.OptimizedModule):
         return function._orig_mod
     function = torch._dynamo.eval_frame.innermost_fn(function)
     if not isinstance(function, types.FunctionType):
         return function
-    code, closure = function.__code__.replace(), function.__closure__
-    twin = types.FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    code = function.__code__.replace()  # an equal code object, which has no variants
+    twin = types.FunctionType(
+        code, function.__globals__, argdefs=function.__defaults__, closure=function.__closure__
+    )
     twin.__kwdefaults__ = function.__kwdefaults__
     return twin
+
+
+def require_graphs(graphs: Sized) -> None:
+    """Raise if the call that a tool was asked about gave it no graph to look at."""
+    if len(graphs) == 0:
+        raise CompileError("nothing was compiled: Dynamo found no tensor operations to capture")
 
 
 def differentiable_outputs(result: Any) -> list[torch.Tensor]:
@@ -77,13 +89,20 @@ def run_backward(result: Any) -> None:
     outputs = differentiable_outputs(result)
     if not outputs:
         raise ValueError("backward=True needs a result that requires grad")
-    seen, pending = set(), [t.grad_fn for t in outputs]
-    while pending:
-        if (node := pending.pop()) is not None and node not in seen:
-            seen.add(node)
-            pending += (earlier for earlier, _ in node.next_functions)
-    leaves = [node.variable for node in seen if hasattr(node, "variable")]
+    leaves = _leaves_behind(outputs)
     # With equal gradients much would cancel: the backward of a softmax would give only zeros.
     generator = torch.Generator().manual_seed(0)
     gradients = [torch.randn(t.shape, generator=generator, device="cpu").to(t) for t in outputs]
     torch.autograd.grad(outputs, leaves, gradients, retain_graph=True, allow_unused=True)
+
+
+def _leaves_behind(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Walk autograd's record back to the tensors whose `.grad` a call of `backward` would fill."""
+    seen = set()
+    pending = [output.grad_fn for output in outputs]
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+    return [node.variable for node in seen if hasattr(node, "variable")]

@@ -1,21 +1,34 @@
-"""Traced graphs in; for every line of Python and every FX node, what it was made from.
+"""Links each node of a trace's graphs to what it was made from, back to a line of Python.
 
-    source line -> captured -> aten -> decomposed -> simplified
+The explorer follows these links to light up related lines. For `y = x.softmax(0)` they are:
 
-Later stages name the `simplified` nodes behind their lines themselves: see `ir/provenance.py`.
-Inductor's counterpart is the provenance tracking in its `debug.py`.
+    source line  <-  captured  <-  aten      <-  decomposed        <-  simplified
+    y = x.so...      softmax       _softmax      amax, sub, exp...     amax, sub, exp...
+
+What a node was made from are its *parents*. PyTorch does not record those, so they are worked out
+from the notes that it leaves in `node.meta`. The chief of these names an ATen node's *maker*: the
+captured node that was running when it was traced.
+
+Later stages name the `simplified` nodes behind their lines themselves. Inductor's counterpart is
+the provenance tracking in its `debug.py`.
 """
 
 import collections
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import fx
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch.utils._pytree import tree_leaves
 
 from ..frontend.graphs import FRAME
 from ..graph_trace import GraphTrace
+
+# How AOTAutograd marks the nodes that compute gradients.
+BACKWARD_TAGS = ("is_backward", "must_be_in_backward")
+
+Makers = dict[fx.Node, fx.Node]
 
 
 class Frame(NamedTuple):
@@ -28,20 +41,27 @@ class Frame(NamedTuple):
 
 
 def frames(node: fx.Node) -> list[Frame]:
-    """The user's frames, outermost first. PyTorch's own count only if there are no others."""
-    found = FRAME.findall((node.stack_trace or "") + "\n")
-    found = [frame for frame in found if not frame[0].startswith(tuple(torch.__path__))] or found
-    last = len(found) - 1
-    return [Frame(file, int(n), code.strip(), k == last) for k, (file, n, code) in enumerate(found)]
+    """List the lines that were running when `node` was made, outermost first.
+
+    PyTorch's own lines count only if there are no others.
+    """
+    stack = FRAME.findall((node.stack_trace or "") + "\n")
+    torch_folders = tuple(torch.__path__)
+    users = [(file, line, code) for file, line, code in stack if not file.startswith(torch_folders)]
+    stack = users or stack
+    found = []
+    for depth, (file, line, code) in enumerate(stack, start=1):
+        found.append(Frame(file, int(line), code.strip(), is_innermost=depth == len(stack)))
+    return found
 
 
 class Lineage:
-    """Numbers each frame and node, and lists the numbers of its `parents`."""
+    """Numbers each frame and node. `parents[n]` lists the numbers of what number n came from."""
 
     def __init__(self, graphs: Sequence[GraphTrace]) -> None:
-        self.numbers: dict[Hashable, int] = {}
+        self.numbers: dict[Frame | fx.Node, int] = {}
         self.parents: list[list[int]] = []
-        families = collections.defaultdict(list)  # a forward graph, and its backward graph
+        families = collections.defaultdict(list)
         for graph in graphs:
             families[id(graph.stages["captured"])].append(graph)
         for family in families.values():
@@ -57,51 +77,66 @@ class Lineage:
         self.parents[self.number(child)].extend(map(self.number, parents))
 
     def _link_family(self, family: list[GraphTrace]) -> None:
-        captured, aten = (_nodes(family[0], stage) for stage in ("captured", "aten"))
-        for node in filter(_is_call, captured):
-            self.link(node, frames(node))
-        makers = _makers(aten, captured)
+        """Link graphs that share their first two stages: a forward graph and its backward graph."""
+        captured = _nodes(family[0], "captured")
+        for node in captured:
+            if _is_call(node):
+                self.link(node, frames(node))
+
+        aten = _nodes(family[0], "aten")
+        aten_makers = _makers(aten, captured)
         for node in aten:
-            self.link(node, [makers[node]] if node in makers else _frames_of_call(node))
-        # The two are separate traces of the captured graph, so they are joined through it.
-        wholes = _grouped(aten, makers)
-        makers = _makers([n for graph in family for n in _nodes(graph, "decomposed")], captured)
+            self.link(node, _maker_or_frames(node, aten_makers))
+
+        # `decomposed` is not made from `aten`: they are separate traces of the captured graph. So
+        # an operator (a whole) and the nodes that it became (its pieces) are matched by maker.
+        wholes = _grouped(aten, aten_makers)
+        all_decomposed = []
+        for graph in family:
+            all_decomposed += _nodes(graph, "decomposed")
+        makers = _makers(all_decomposed, captured)
         for graph in family:
             decomposed = _nodes(graph, "decomposed")
             for key, pieces in _grouped(decomposed, makers).items():
-                for piece, whole in zip(pieces, _share_out(pieces, wholes[key]), strict=True):
-                    maker = [makers[piece]] if piece in makers else _frames_of_call(piece)
-                    self.link(piece, whole or maker)
+                for piece, parents in _share_out(pieces, wholes.get(key, [])).items():
+                    self.link(piece, parents or _maker_or_frames(piece, makers))
             self._link_passes(decomposed, _nodes(graph, "simplified"))
 
     def _link_passes(self, before: list[fx.Node], after: list[fx.Node]) -> None:
-        """A node keeps its name through the passes, unless it is replaced."""
-        old, kept = {node.name: node for node in before}, {node.name for node in after}
+        """Link nodes across the graph passes, where a node keeps its name unless it is replaced."""
+        old = {node.name: node for node in before}
+        kept = {node.name for node in after}
         removed = collections.defaultdict(list)
         for node in before:
             if node.name not in kept:
-                removed[_birth(node)].append(node)
+                removed[_signature(node)].append(node)
         for node in after:
             if node.name not in old:  # a rule gives it the metadata of the node that it replaces
-                self.link(node, removed[_birth(node)] or frames(node))
+                self.link(node, removed[_signature(node)] or frames(node))
                 continue
             self.link(node, [old[node.name]])
+            # If an operand was removed, then the one now in its place does its work, so long as
+            # that is a new node, or a duplicate that the removed one was merged with.
             for was, now in zip(_operands(old[node.name]), _operands(node), strict=False):
-                is_twin = now.name in old and now.target == was.target
-                if was.name not in kept and (is_twin or now.name not in old):
+                is_new_or_duplicate = now.name not in old or now.target == was.target
+                if was.name not in kept and is_new_or_duplicate:
                     self.link(now, [was])
 
 
-def _nodes(graph: GraphTrace, stage: str) -> list[fx.Node]:
-    return list(graph.stages[stage].graph.nodes) if stage in graph.stages else []
+def _nodes(
+    graph: GraphTrace, stage: Literal["captured", "aten", "decomposed", "simplified"]
+) -> list[fx.Node]:
+    if stage not in graph.stages:  # the compilation failed before it
+        return []
+    return list(graph.stages[stage].graph.nodes)
 
 
 def _is_call(node: fx.Node) -> bool:
     return node.op not in ("placeholder", "output")
 
 
-def _frames_of_call(node: fx.Node) -> list[Frame]:
-    return frames(node) if _is_call(node) else []
+def _is_backward(node: fx.Node) -> bool:
+    return node.meta.get("partitioner_tag") in BACKWARD_TAGS
 
 
 def _operands(node: fx.Node) -> list[fx.Node]:
@@ -112,49 +147,67 @@ def _maker_names(node: fx.Node) -> tuple[str, ...]:
     return tuple(source.name for source in node.meta.get("from_node", ()))
 
 
-def _birth(node: fx.Node) -> Hashable:
+def _signature(node: fx.Node) -> Hashable:
+    """What a node has in common with any node that was given a copy of its metadata."""
     return _maker_names(node), node.meta.get("seq_nr"), _operator(node)
 
 
 def _operator(node: fx.Node) -> str:
-    """What it was decomposed from. As text, because each node has its own copy of the operator."""
-    return str(node.meta.get("original_aten") or (node.target if _is_call(node) else node.op))
+    """Name the operator that `node` is a piece of. As objects, equal operators may differ."""
+    if whole := node.meta.get("original_aten"):
+        return str(whole)
+    return str(node.target) if _is_call(node) else node.op
 
 
-def _makers(nodes: list[fx.Node], captured: list[fx.Node]) -> dict[fx.Node, fx.Node]:
-    """The captured node that was running when each of `nodes` was traced."""
+def _makers(nodes: list[fx.Node], captured: list[fx.Node]) -> Makers:
+    """Find the maker of each of `nodes` that has one."""
     named = {node.name: node for node in captured}
-    inputs = [node for node in captured if node.op == "placeholder"]
-    makers = {n: named[name] for n in nodes for name in _maker_names(n) if name in named}
-    # Autograd gives a backward node the sequence number of the forward node that it belongs to.
-    forward = {node.meta.get("seq_nr"): maker for node, maker in reversed(makers.items())}
+    makers = {}
     for node in nodes:
-        described = node.meta.get("desc")
+        for name in _maker_names(node):
+            if name in named:
+                makers[node] = named[name]
+
+    # Autograd gives a backward node the sequence number of the forward node that it belongs to.
+    by_sequence_number: dict[int | None, fx.Node] = {}
+    for node, maker in makers.items():
+        by_sequence_number.setdefault(node.meta.get("seq_nr"), maker)
+
+    inputs = [node for node in captured if node.op == "placeholder"]
+    for node in nodes:
+        description = node.meta.get("desc")
+        sequence_number = node.meta.get("seq_nr")
         if node.op == "output":
             makers[node] = captured[-1]
-        elif type(described).__name__ == "PlainAOTInput" and described.idx < len(inputs):  # type: ignore[union-attr]
-            makers[node] = inputs[described.idx]  # type: ignore[union-attr]
-        elif node not in makers and _is_backward(node) and node.meta.get("seq_nr") in forward:
-            makers[node] = forward[node.meta.get("seq_nr")]
+        elif isinstance(description, PlainAOTInput) and description.idx < len(inputs):
+            makers[node] = inputs[description.idx]
+        elif node not in makers and _is_backward(node) and sequence_number in by_sequence_number:
+            makers[node] = by_sequence_number[sequence_number]
     return makers
 
 
-def _is_backward(node: fx.Node) -> bool:
-    return "backward" in node.meta.get("partitioner_tag", "")
+def _maker_or_frames(node: fx.Node, makers: Makers) -> Sequence[Frame | fx.Node]:
+    if node in makers:
+        return [makers[node]]
+    return frames(node) if _is_call(node) else []
 
 
-def _grouped(nodes: list[fx.Node], makers: dict[fx.Node, fx.Node]) -> dict[Any, list[fx.Node]]:
-    """Nodes that the same captured node made for the same ATen operator, in the same direction."""
-    groups = collections.defaultdict(list)
+def _grouped(nodes: list[fx.Node], makers: Makers) -> dict[Hashable, list[fx.Node]]:
+    """Group the nodes by maker, by ATen operator, and by whether they are forward or backward."""
+    groups: dict[Hashable, list[fx.Node]] = collections.defaultdict(list)
     for node in nodes:
         maker = makers.get(node) or node.stack_trace or node.name
         groups[maker, _operator(node), _is_backward(node)].append(node)
     return groups
 
 
-def _share_out(pieces: list[fx.Node], wholes: list[fx.Node]) -> list[list[fx.Node]]:
-    """Uses of one operator decompose alike, so each has an equal run of the pieces. Failing that,
-    a piece may have come from any of them."""
-    if not wholes or len(pieces) % len(wholes):
-        return [wholes] * len(pieces)
-    return [[whole] for whole in wholes for _ in range(len(pieces) // len(wholes))]
+def _share_out(pieces: list[fx.Node], wholes: list[fx.Node]) -> dict[fx.Node, list[fx.Node]]:
+    """Say which of `wholes`, all uses of one operator, each piece came from.
+
+    Such uses decompose alike, so of six pieces and two wholes, the first three go to the first. If
+    the pieces do not divide evenly, each may have come from any of the wholes.
+    """
+    if not wholes or len(pieces) % len(wholes) != 0:
+        return dict.fromkeys(pieces, wholes)
+    pieces_each = len(pieces) // len(wholes)
+    return {piece: [wholes[position // pieces_each]] for position, piece in enumerate(pieces)}

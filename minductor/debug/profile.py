@@ -1,13 +1,14 @@
-"""Traced graphs in; the measured time of each kernel and ATen call out.
+"""Measures the time that each kernel and ATen call of a compiled graph takes.
 
 The generated module is run whole, with a stopwatch round each launch, so that a kernel finds the
-cache as its predecessor left it. Inductor's is `wrapper_benchmark.py`.
+processor's cache as its predecessor left it. Inductor's profiler is `wrapper_benchmark.py`.
 """
 
 import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import torch
 
@@ -19,6 +20,11 @@ from ..ir.program import ExternKernel
 from .rerun import cuda_devices, leaving_no_mark, obstacle, safe_inputs
 from .traffic import task_bytes
 
+ROUNDS = 10  # how often a graph is run, unless the user says otherwise
+
+HEADINGS = ("graph", "kernel or call", "time (µs)", "share", "bytes", "GB/s")
+TEXT_COLUMNS = 2  # these are aligned to the left, and the numbers after them to the right
+
 
 @dataclass(frozen=True)
 class ProfileRow:
@@ -27,7 +33,7 @@ class ProfileRow:
     graph: int
     step: int  # its position in that graph's schedule
     name: str
-    kind: str  # "kernel" or "aten"
+    kind: Literal["kernel", "aten"]
     seconds: float
     bytes: int
 
@@ -52,47 +58,76 @@ class Profile:
 
     def __repr__(self) -> str:
         total = self.seconds
-        table = [["graph", "kernel or call", "time (µs)", "share", "bytes", "GB/s"]]
+        table: list[Sequence[str]] = [HEADINGS]
         for row in self.rows:
-            times = f"{row.seconds * 1e6:,.1f}", f"{row.seconds / total:.0%}"
-            traffic = f"{row.bytes:,}", f"{row.bandwidth / 1e9:.2f}"
-            table.append([str(row.graph), row.name, *times, *traffic])
-        table.append(
-            ["", "total", f"{total * 1e6:,.1f}", "", f"{sum(r.bytes for r in self):,}", ""]
-        )
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        pads = [str.ljust] * 2 + [str.rjust] * 4
-        lines = ([pad(c, w) for pad, c, w in zip(pads, row, widths, strict=True)] for row in table)
-        return "\n".join("  ".join(cells).rstrip() for cells in lines)
+            time_taken = _microseconds(row.seconds)
+            share = f"{row.seconds / total:.0%}"
+            gigabytes = f"{row.bandwidth / 1e9:.2f}"
+            table.append([str(row.graph), row.name, time_taken, share, f"{row.bytes:,}", gigabytes])
+        total_bytes = sum(row.bytes for row in self.rows)
+        table.append(["", "total", _microseconds(total), "", f"{total_bytes:,}", ""])
+        return _aligned(table)
+
+
+def _microseconds(seconds: float) -> str:
+    return f"{seconds * 1e6:,.1f}"
+
+
+def _aligned(table: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = []
+    for row in table:
+        cells = []
+        for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            cells.append(cell.ljust(width) if column < TEXT_COLUMNS else cell.rjust(width))
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)
+
+
+@dataclass
+class Profiler:
+    """Keeps the latest profile, so that a trace and its explorers all show the same times."""
+
+    latest: Profile | None = None
+
+    def measure(self, graphs: Sequence[GraphTrace], rounds: int = ROUNDS) -> Profile:
+        self.latest = profile(graphs, rounds)
+        return self.latest
 
 
 def profile(graphs: Sequence[GraphTrace], rounds: int) -> Profile:
-    """Graphs that were compiled but never called have no inputs, and are left out."""
+    """Run each graph `rounds` times. One that was never called has no inputs, and is left out."""
     if type(rounds) is not int or rounds < 1:
         raise ValueError(f"rounds must be a positive integer, not {rounds!r}")
-    called = {k: graph for k, graph in enumerate(graphs) if graph.inputs is not None}
+    called = {number: graph for number, graph in enumerate(graphs) if graph.inputs is not None}
     if not called:
         raise ValueError("there is nothing to measure: no graph of this trace has been called")
     for number, graph in called.items():
         if reason := obstacle(graph):
             raise ValueError(f"graph {number} cannot be measured: {reason}")
-    return Profile(tuple(row for k, graph in called.items() for row in _rows(k, graph, rounds)))
+    rows: list[ProfileRow] = []
+    for number, graph in called.items():
+        rows += _rows(number, graph, rounds)
+    return Profile(tuple(rows))
 
 
 def _rows(number: int, graph: GraphTrace, rounds: int) -> Iterator[ProfileRow]:
     tasks = graph.stages["schedule"].tasks
     for step, seconds in _best_times(graph, rounds).items():
         task = tasks[step]
-        is_call = isinstance(task, ExternKernel)
-        name, kind = (operator_name(task.operator), "aten") if is_call else (task.name, "kernel")
-        yield ProfileRow(number, step, name, kind, seconds, task_bytes(task))
+        moved = task_bytes(task)
+        if isinstance(task, ExternKernel):
+            yield ProfileRow(number, step, operator_name(task.operator), "aten", seconds, moved)
+        else:
+            yield ProfileRow(number, step, task.name, "kernel", seconds, moved)
 
 
 class Stopwatch:
     """Keeps the best time of each step, since other programs can only add to it."""
 
     def __init__(self, devices: set[torch.device]) -> None:
-        self.devices, self.started = devices, 0
+        self.devices = devices
+        self.started = 0
         self.best: dict[int, float] = {}
 
     def now(self) -> int:
@@ -104,7 +139,8 @@ class Stopwatch:
         self.started = self.now()
 
     def stop(self, step: int) -> None:
-        seconds = max(self.now() - self.started, 1) / 1e9
+        nanoseconds = max(self.now() - self.started, 1)  # a coarse clock may not have moved
+        seconds = nanoseconds / 1e9
         self.best[step] = min(self.best.get(step, math.inf), seconds)
 
 

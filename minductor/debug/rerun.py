@@ -1,7 +1,12 @@
-"""Running a traced graph again on its recorded inputs, without the user's program noticing."""
+"""Says whether a compiled graph can be run again on its recorded inputs, and makes that safe.
+
+The profiler and the explorer do this long after the user's call. What ATen's operators change can
+be protected, by `protection.py`. Any other call, such as a custom operator or a Python callable,
+may have an *effect* that cannot be undone. Inductor times a graph on random inputs instead, in
+`codegen/wrapper.py`.
+"""
 
 import contextlib
-import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,22 +17,27 @@ from ..graph_trace import GraphTrace
 from ..ir.layout import Buffer
 from ..ir.program import ExternKernel
 from ..scheduler.schedule import Schedule
+from .protection import copy_written, restoring_generators
+
+ATEN_WITH_EFFECTS = (torch.ops.aten._print.default,)
 
 
 def calls_with_effects(graph: GraphTrace) -> list[str]:
-    """The calls that could do anything at all, and so are only run again on request."""
-    calls = [task for task in graph.stages["schedule"].tasks if isinstance(task, ExternKernel)]
-    return list(dict.fromkeys(operator_name(c.operator) for c in calls if not _is_known(c)))
+    """Name the calls that could do anything at all, and so are only run again on request."""
+    names = []
+    for task in graph.stages["schedule"].tasks:
+        if isinstance(task, ExternKernel) and _may_have_effects(task):
+            names.append(operator_name(task.operator))
+    return list(dict.fromkeys(names))  # each name once
 
 
-def _is_known(call: ExternKernel) -> bool:
-    """ATen's operators change only their operands and the random state, which we can protect."""
+def _may_have_effects(call: ExternKernel) -> bool:
     is_aten = getattr(call.operator, "namespace", None) in ("aten", "prims")
-    return is_aten and "print" not in operator_name(call.operator)
+    return not is_aten or call.operator in ATEN_WITH_EFFECTS
 
 
 def obstacle(graph: GraphTrace) -> str:
-    """Why the graph cannot be run again, if it cannot."""
+    """Say why the graph cannot be run again, or return "" if it can."""
     if graph.inputs is None:
         return "it has not been called, so there are no inputs to run it on"
     if any(isinstance(x, torch.Tensor) and _has_lost_its_memory(x) for x in graph.inputs):
@@ -36,44 +46,44 @@ def obstacle(graph: GraphTrace) -> str:
 
 
 def _has_lost_its_memory(x: torch.Tensor) -> bool:
-    if x.layout != torch.strided or x.is_nested or not (x.is_cpu or x.is_cuda) or not x.numel():
+    """Whether its storage is too short for its elements, as after `resize_(0)` on the storage."""
+    is_plain = x.layout == torch.strided and not x.is_nested and (x.is_cpu or x.is_cuda)
+    if not is_plain or x.numel() == 0 or x._is_zerotensor():
         return False
-    last = x.storage_offset() + sum((n - 1) * s for n, s in zip(x.shape, x.stride(), strict=True))
-    return not x._is_zerotensor() and x.untyped_storage().nbytes() <= last * x.element_size()
+    last_element = x.storage_offset()
+    for size, stride in zip(x.shape, x.stride(), strict=True):
+        last_element += (size - 1) * stride
+    return x.untyped_storage().nbytes() <= last_element * x.element_size()
 
 
 def safe_inputs(graph: GraphTrace) -> list[Any]:
-    """The recorded inputs, with a copy in place of each that the graph could write to."""
+    """Return the recorded inputs, with a copy in place of each that the graph could write to."""
+    assert graph.inputs is not None, obstacle(graph)
     schedule = graph.stages["schedule"]
-    written = {buffer.storage for task in schedule.tasks for buffer in task.writes}
+    written = set()
     for task in schedule.tasks:
-        if isinstance(task, ExternKernel) and not _is_known(task):
-            written.update(buffer.storage for buffer in task.reads)
-    copies: dict[int, Any] = {}  # shared, so that inputs which overlap still do
-
-    def safe(declared: Any, x: Any) -> Any:
-        is_written = isinstance(declared, Buffer) and declared.storage in written
-        return copy.deepcopy(x, copies) if is_written and isinstance(x, torch.Tensor) else x
-
-    return list(map(safe, schedule.program.inputs.values(), graph.inputs or ()))
+        written |= {buffer.storage for buffer in task.writes}
+        if isinstance(task, ExternKernel) and _may_have_effects(task):
+            written |= {buffer.storage for buffer in task.reads}
+    declared = schedule.program.inputs.values()
+    is_written = [isinstance(x, Buffer) and x.storage in written for x in declared]
+    return copy_written(graph.inputs, is_written)
 
 
 def cuda_devices(schedule: Schedule) -> set[torch.device]:
-    buffers = (buffer for task in schedule.tasks for buffer in (*task.reads, *task.writes))
-    return {buffer.device for buffer in buffers if buffer.device.type == "cuda"}
+    devices = set()
+    for task in schedule.tasks:
+        devices |= {buffer.device for buffer in (*task.reads, *task.writes)}
+    return {device for device in devices if device.type == "cuda"}
 
 
 @contextlib.contextmanager
 def leaving_no_mark(graph: GraphTrace) -> Iterator[None]:
-    """Run as AOTAutograd would, and put every random generator back afterwards."""
-    schedule = graph.stages["schedule"]
-    given = [*(graph.inputs or ()), *graph.stages["code"].objects.values()]
-    generators = [torch.default_generator, *(x for x in given if isinstance(x, torch.Generator))]
-    generators += [torch.cuda.default_generators[d.index or 0] for d in cuda_devices(schedule)]
-    states = [generator.get_state() for generator in generators]
-    try:
-        with torch.no_grad(), torch._C._DisableAutocast():
-            yield
-    finally:
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
+    """Run the block as a compiled graph is run, and put the random generators back afterwards.
+
+    Gradients and autocast are off, since tracing has already written both into the graph.
+    """
+    inputs = graph.inputs or []
+    constants = list(graph.stages["code"].objects.values())
+    with restoring_generators(inputs + constants), torch.no_grad(), torch._C._DisableAutocast():
+        yield

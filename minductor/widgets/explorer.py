@@ -1,15 +1,22 @@
-"""A trace in, the explorer out: as a live widget, as a fragment of HTML, or as a saved page."""
+"""Gathers the explorer's data from the traces of some graphs, and displays or saves it.
+
+The explorer is a web page with five *views*, such as the stages side by side, or the plan of
+memory. Python gathers all that they show as JSON, and the scripts in `static/` draw it, so the page
+works with no Python behind it. In a running notebook it is also a *live* widget, whose buttons can
+ask `Explorer._answer` for more. Inductor's logs are browsed with a separate tool, tlparse.
+"""
 
 import functools
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from IPython import get_ipython
 
 from ..debug.evaluation import Snapshot, evaluate
 from ..debug.lineage import Lineage
+from ..debug.profile import Profiler
 from ..debug.rerun import calls_with_effects, obstacle
-from ..debug.trace import Trace
 from ..graph_trace import GraphTrace
 from . import page
 from .fusion import fusion_data, task_data
@@ -17,7 +24,7 @@ from .indices import index_data
 from .live import LiveExplorer
 from .memory import memory_data
 from .stages import STAGES, Listings, LoopListings
-from .values import caveat, embedded_values, requested_values
+from .values import caveat, embedded_values, missing, requested_values
 
 FORMAT = 1  # of the data; a saved page carries the scripts that read it
 
@@ -28,52 +35,65 @@ class Explorer:
     """What `Trace.show` returns. Jupyter displays it, and `save` writes it to a file."""
 
     def __init__(
-        self, trace: Trace, view: str, graph: int, left: str | None, right: str | None, values: bool
+        self,
+        graphs: Sequence[GraphTrace],
+        profiler: Profiler,
+        view: str,
+        graph: int,
+        left: str | None,
+        right: str | None,
+        values: bool,
     ) -> None:
-        graphs = list(trace.graphs)
         if not graphs:
             raise ValueError("there is nothing to show: nothing was compiled")
         if type(graph) is not int or not -len(graphs) <= graph < len(graphs):
             raise ValueError(f"graph must be a number from 0 to {len(graphs) - 1}, not {graph!r}")
-        stages = [s for s in STAGES if s == "source" or s in graphs[graph].stages]
+        stages = [name for name in STAGES if name == "source" or name in graphs[graph].stages]
         left = left or "source"
-        right = right or stages[-2 if left == stages[-1] else -1]
+        if not right:  # the last stage, unless that is on the left
+            right = stages[-2] if left == stages[-1] else stages[-1]
         _check("view", view, list(VIEWS))
         _check("stage", left, stages)
         _check("stage", right, stages)
-        self._trace, self._graphs, self._has_values = trace, graphs, values
+        self._graphs = list(graphs)  # a copy, since a trace may gain a backward graph later
+        self._profiler = profiler
+        self._has_values = values
         self._start = {"view": view, "graph": graph % len(graphs), "left": left, "right": right}
-        self._snapshots: dict[int, dict[str, Snapshot]] = {}
-        if view == "profile" and trace._measured is None and all(map(_is_harmless, graphs)):
-            trace.profile()
+        self._snapshots: dict[int, dict[str, Snapshot]] = {}  # by graph, and then by loop nest
+        if view == "profile" and profiler.latest is None and all(map(_is_harmless, graphs)):
+            profiler.measure(graphs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML file that opens on this view."""
         page.write_atomically(path, page.document(page.to_json(self._data())))
 
     def __repr__(self) -> str:
-        return repr(self._trace)
+        return "\n".join(map(str, self._graphs))
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        shell, bundle = get_ipython(), {"text/plain": repr(self)}
+        """Offer Jupyter each form of the explorer, from which it picks the best it can show."""
+        shell = get_ipython()
         if shell is not None and not hasattr(shell, "kernel"):  # a terminal shows only text
-            return bundle
+            return {"text/plain": repr(self)}
         data = page.to_json(self._data())
+        forms = {}
         if shell is not None:
             # Jupyter shows the widget. A book, or a viewer with no kernel, shows the HTML.
-            bundle |= LiveExplorer(data, self._answer)._repr_mimebundle_()[0] | bundle  # type: ignore[index]
-        return {**bundle, "text/html": page.fragment(data)}
+            forms, _metadata = LiveExplorer(data, self._answer)._repr_mimebundle_()  # type: ignore[misc]
+        return forms | {"text/plain": repr(self), "text/html": page.fragment(data)}
 
     def _data(self) -> dict[str, Any]:
         return {"format": FORMAT, "start": self._start, "profile": self._profile(), **self._views}
 
     def _profile(self) -> list[dict[str, Any]] | None:
-        if (measured := self._trace._measured) is None:
+        rows = self._profiler.latest
+        if rows is None:
             return None
-        return [{"graph": r.graph, "step": r.step, "seconds": r.seconds} for r in measured]
+        return [{"graph": r.graph, "step": r.step, "seconds": r.seconds} for r in rows]
 
     @functools.cached_property
     def _views(self) -> dict[str, Any]:
+        """The data that does not change, unlike the profile."""
         lineage = Lineage(self._graphs)
         listings = Listings(self._graphs, lineage)
         graphs = [self._graph(graph, listings) for graph in self._graphs]
@@ -84,8 +104,10 @@ class Explorer:
         if "code" not in graph.stages:  # its compilation failed
             return data
         loops = LoopListings(graph, listings.lineage)
-        left_out = {"missing": "they were left out of this page", "canAsk": True}
-        values = embedded_values(graph) if self._has_values else left_out
+        if self._has_values:
+            values = embedded_values(graph)
+        else:
+            values = missing("they were left out of this page", can_ask=True)
         return data | {
             "tasks": task_data(graph, loops),
             "effects": calls_with_effects(graph),
@@ -97,13 +119,13 @@ class Explorer:
         }
 
     def _answer(self, request: dict[str, Any]) -> Any:
-        """Do what a button of the live widget asks for."""
+        """Do what a button of the live widget asks for: a profile, or a loop nest's values."""
         if request["for"] == "profile":
-            self._trace.profile()
+            self._profiler.measure(self._graphs)
             return self._profile()
         number = request["graph"]
         if number not in self._snapshots:
-            self._snapshots = {number: evaluate(self._graphs[number])}  # one graph's are enough
+            self._snapshots = {number: evaluate(self._graphs[number])}  # they are large: keep one
         snapshot = self._snapshots[number][request["nest"]]
         return requested_values(snapshot, request["points"], request["cells"])
 

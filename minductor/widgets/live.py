@@ -1,4 +1,7 @@
-"""The explorer as a Jupyter widget, which can ask the running kernel for more."""
+"""Makes the explorer a Jupyter widget, which can ask the notebook's Python process for more.
+
+The page sends `{"id": 1, "request": ...}`. It gets back the id, with an "answer" or an "error".
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +13,7 @@ from . import page
 
 
 class LiveExplorer(anywidget.AnyWidget):
+    # The JavaScript module that anywidget runs in the browser.
     _esm = f"{page.script()}\nexport default {{ render: renderWidget }};\n"
 
     data = traitlets.Unicode().tag(sync=True)  # as JSON
@@ -19,7 +23,7 @@ class LiveExplorer(anywidget.AnyWidget):
         self._answer = answer
         self.on_msg(self._reply)
 
-    def _reply(self, _: Any, message: dict[str, Any], __: Any) -> None:
+    def _reply(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
         if "request" not in message:
             return
         try:

@@ -1,4 +1,8 @@
-"""The explorer's data, as JSON, in; self-contained HTML out."""
+"""Puts the explorer's data, scripts and styles together as HTML that needs no other file.
+
+The scripts, styles and templates are in `static/`. A *fragment* is an explorer that can sit inside
+another page, such as a notebook. A *document* is a whole page with one fragment in it.
+"""
 
 import functools
 import json
@@ -11,6 +15,8 @@ from typing import Any
 
 STYLES = ("explorer", "stages", "fusion", "index", "memory", "profile")
 IMPORT = re.compile(r'^import [^;]* from "\./(.*)";\n', re.MULTILINE)
+EXPORT = re.compile("^export ", re.MULTILINE)
+MARKER = re.compile(r"\{\{(\w+)\}\}")  # such as {{data}}, in a template
 
 
 def _static(name: str) -> str:
@@ -19,7 +25,7 @@ def _static(name: str) -> str:
 
 @functools.cache
 def script() -> str:
-    """`explorer.js` and all that it imports, as one script, since a lone file cannot import."""
+    """Join `explorer.js` and all that it imports in one script, as a lone page cannot import."""
     modules: dict[str, str] = {}
 
     def include(name: str) -> None:
@@ -27,20 +33,21 @@ def script() -> str:
             source = _static(name)
             for imported in IMPORT.findall(source):
                 include(imported)
-            modules[name] = re.sub("^export ", "", IMPORT.sub("", source), flags=re.MULTILINE)
+            modules[name] = EXPORT.sub("", IMPORT.sub("", source))
 
     include("explorer.js")
-    style = " ".join(word for name in STYLES for word in _static(f"{name}.css").split())
+    style = "\n".join(_static(f"{name}.css") for name in STYLES)
+    style = " ".join(style.split())  # on one line, and without its indentation
     return "\n".join([f"const STYLE = {to_json(style)};", *modules.values()])
 
 
 def to_json(data: Any) -> str:
-    """JSON with no `<` in it, so that nothing in a string can end the element that holds it."""
+    """Write JSON with no `<` in it, so that no string can end the HTML element that holds it."""
     return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
 def fragment(data: str) -> str:
-    """An explorer that can sit in any page, beside any number of others."""
+    """Make an explorer that can sit in any page, beside any number of others."""
     return _fill("fragment.html", data=data, script=script())
 
 
@@ -50,11 +57,11 @@ def document(data: str) -> str:
 
 def _fill(template: str, **parts: str) -> str:
     # In one pass, so that a part which contains a marker is left alone.
-    return re.sub(r"\{\{(\w+)\}\}", lambda marker: parts[marker[1]], _static(template))
+    return MARKER.sub(lambda marker: parts[marker[1]], _static(template))
 
 
 def write_atomically(path: str | os.PathLike[str], text: str) -> None:
-    """If this fails, whatever was at `path` is still there."""
+    """Write a new file and then rename it, so that a failure leaves what was at `path` alone."""
     target = Path(os.path.realpath(Path(path).expanduser()))
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:

@@ -13,6 +13,7 @@ from minductor.scheduler import legality
 from minductor.scheduler.plan import map_bodies
 
 aten = torch.ops.aten
+INTERPRETED = {"target": "interpreter"}
 
 
 def model(x, weight):
@@ -150,3 +151,43 @@ def test_the_tolerance_can_be_set():
     options = {"decompositions": {aten.log1p: lambda x: torch.log(1 + x)}, "target": "interpreter"}
     assert minductor.find_divergence(torch.log1p, x, options=options) is None
     assert minductor.find_divergence(torch.log1p, x, options=options, atol=0).stage == "decomposed"
+
+
+def test_a_generator_of_the_users_is_no_false_alarm_and_is_drawn_from_once():
+    generator = torch.Generator()
+
+    @torch.compiler.allow_in_graph  # or Dynamo would leave the draw out of the graph
+    def noisy(x):
+        return x + torch.rand(4, generator=generator)
+
+    x = torch.ones(4)
+    generator.manual_seed(0)
+    noisy(x)
+    after_one_draw = generator.get_state()
+    generator.manual_seed(0)
+    assert minductor.find_divergence(lambda x: noisy(x) * 2, x, options=INTERPRETED) is None
+    assert torch.equal(generator.get_state(), after_one_draw)
+
+
+def test_uninitialised_memory_is_no_false_alarm():
+    def function(x, weight):
+        return torch.empty_like(x).copy_(x) + 1
+
+    assert find(function, decompositions={aten.empty_like: lambda x, **_: x * 0 + 7}) is None
+
+
+def test_a_stage_that_fails_raises_unless_an_earlier_one_is_wrong():
+    def broken(*args):
+        raise ValueError("planted")
+
+    with pytest.raises(minductor.CompileError, match=r"lowering failed.*planted"):
+        find(lowerings={aten.flip: broken})
+    wrong = PatternRewrite(lambda x: x.tanh(), lambda x: x.sin())
+    assert find(lowerings={aten.flip: broken}, post_grad_passes=[wrong]).stage == "simplified"
+
+
+def test_the_graph_passes_run_once_however_often_the_loops_are_compiled():
+    runs = []
+    bug = {aten.tanh: lambda x: elementwise(ops.sin, x)}
+    assert find(lowerings=bug, post_grad_passes=[runs.append]).stage == "ir"
+    assert len(runs) == 1

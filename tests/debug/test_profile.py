@@ -68,6 +68,19 @@ def test_tensors_and_random_state_are_left_alone():
     assert all(map(torch.equal, before, (cache, x, trace.result, torch.get_rng_state())))
 
 
+def test_a_generator_of_the_users_is_left_alone():
+    generator = torch.Generator()
+
+    @torch.compiler.allow_in_graph  # or Dynamo would leave the draw out of the graph
+    def noisy(x):
+        return x + torch.rand(4, generator=generator)
+
+    trace = minductor.explain(lambda x: noisy(x) * 2, torch.ones(4), options=INTERPRETED)
+    before = generator.get_state()
+    assert trace.profile(rounds=1).rows[0].name == "aten.rand.generator"
+    assert torch.equal(generator.get_state(), before)
+
+
 def test_a_backward_graph_is_measured_too():
     x = torch.randn(4, 16, requires_grad=True)
     trace = minductor.explain(lambda x: x.softmax(1), x, backward=True, options=INTERPRETED)

@@ -13,7 +13,8 @@ from course.test_notebooks import unresolved
 ROOT = Path(__file__).parents[2]
 INDUCTOR = Path(torch.__file__).parent / "_inductor"
 NAME = re.compile(r"`([^`]+)`")
-NOT_THE_COMPILER = ("conformance", "course", "debug", "widgets", "__init__", "__main__")
+TOOLS = ("debug", "widgets", "trace.py", "comparison")
+NOT_THE_COMPILER = (*TOOLS, "conformance", "course", "__init__", "__main__")
 
 
 def names_on_the_map():

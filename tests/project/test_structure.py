@@ -1,6 +1,7 @@
 """The package's own rules, and the private names that it borrows from other packages."""
 
 import ast
+import graphlib
 import importlib.util
 import io
 import pkgutil
@@ -20,13 +21,16 @@ ROOT = Path(minductor.__file__).parent
 # Data flows down this list, so imports may only point up it.
 LAYERS = """
     records errors options progress runtime ir frontend lowering scheduler codegen
-    graph_trace compile_fx extend debug __init__ conformance widgets course __main__
+    graph_trace compile_fx extend debug widgets trace comparison
+    __init__ conformance course __main__
 """
 
 
 def imported_names(file, source):
     """The full dotted name of each thing that a file of the package imports."""
     package = ".".join(["minductor", *Path(file).parent.parts])
+    if file == "options.py":  # its annotations name the classes that two options take
+        source = re.sub(r"if TYPE_CHECKING:.*\n(    .*\n)+", "", source)
     names = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
@@ -44,11 +48,7 @@ def forbidden_imports(file, source):
     layers = LAYERS.split()
     own = Path(file).parts[0].removesuffix(".py")
     allowed = layers[: layers.index(own) + 1]
-    if file == "debug/trace.py":  # a trace displays itself
-        allowed.append("widgets")
-    if file == "options.py":  # its annotations name the classes that two options take
-        source = re.sub(r"if TYPE_CHECKING:.*\n(    .*\n)+", "", source)
-    compares_with_inductor = own in ("debug", "course") and "inductor" in file
+    compares_with_inductor = own in ("comparison", "course") and "inductor" in file
     forbidden = []
     for name in imported_names(file, source):
         package, _, rest = name.partition(".")
@@ -62,11 +62,17 @@ def forbidden_imports(file, source):
     return forbidden
 
 
-def test_imports_point_up_the_pipeline():
-    files = [path.relative_to(ROOT).as_posix() for path in ROOT.rglob("*.py")]
-    assert "ir/ops.py" in files
-    for file in files:
-        assert forbidden_imports(file, (ROOT / file).read_text("utf-8")) == [], file
+@pytest.fixture(scope="module")
+def sources():
+    """The text of each file of the package, by its path within the package."""
+    texts = {p.relative_to(ROOT).as_posix(): p.read_text("utf-8") for p in ROOT.rglob("*.py")}
+    assert "ir/ops.py" in texts
+    return texts
+
+
+def test_imports_point_up_the_pipeline(sources):
+    for file, source in sources.items():
+        assert forbidden_imports(file, source) == [], file
 
 
 @pytest.mark.parametrize(
@@ -82,7 +88,8 @@ def test_imports_point_up_the_pipeline():
         ("ir/__init__.py", "def f():\n    from .. import lowering", "minductor.lowering"),
         ("runtime/gpu/a.py", "from ...ir import ops", "minductor.ir.ops"),
         ("errors.py", "from . import options", "minductor.options"),
-        ("__init__.py", "from . import widgets", "minductor.widgets"),
+        ("__init__.py", "from . import course", "minductor.course"),
+        ("widgets/explorer.py", "from ..trace import Trace", "minductor.trace.Trace"),
         ("debug/profile.py", "from ..widgets import page", "minductor.widgets.page"),
         ("ir/a.py", "import torch._inductor", "torch._inductor"),
         ("ir/a.py", "from torch import fx, _inductor", "torch._inductor"),
@@ -93,6 +100,57 @@ def test_imports_point_up_the_pipeline():
 )
 def test_a_forbidden_import_would_be_noticed(file, source, name):
     assert forbidden_imports(file, source) == [name]
+
+
+def file_that_defines(name, sources):
+    """For "minductor.ir.ops.add" or "minductor.ir.ops", that is "ir/ops.py"."""
+    parts = name.split(".")[1:]
+    while parts:
+        path = "/".join(parts)
+        for file in (f"{path}.py", f"{path}/__init__.py"):
+            if file in sources:
+                return file
+        parts.pop()
+    return "__init__.py"
+
+
+def import_cycle(sources):
+    """Files that import one another in a ring, or an empty set if none do."""
+    imports = graphlib.TopologicalSorter()
+    for file, source in sources.items():
+        for name in imported_names(file, source):
+            if name.partition(".")[0] == "minductor":
+                imports.add(file, file_that_defines(name, sources))
+    try:
+        imports.prepare()
+    except graphlib.CycleError as error:
+        return set(error.args[1])
+    return set()
+
+
+def test_there_is_no_import_cycle(sources):
+    assert import_cycle(sources) == set()
+
+
+@pytest.mark.parametrize(
+    "ring",
+    [
+        {"ir/a.py": "from . import b", "ir/b.py": "from .a import f"},
+        {"ir/a.py": "from .b import g", "ir/b.py": "def g():\n    from .a import f"},
+        {"ir/a.py": "from .b import G", "ir/b.py": "if TYPE_CHECKING:\n    from .a import F"},
+        {"ir/__init__.py": "from .a import f", "ir/a.py": "from . import CONSTANT"},
+        {
+            "__init__.py": "from . import a",
+            "a.py": "import minductor.b",
+            "b.py": "import minductor",
+        },
+    ],
+    ids=["at the top", "in a function", "for annotations", "through a package", "of three"],
+)
+def test_an_import_cycle_would_be_noticed(ring):
+    assert import_cycle(ring) == set(ring)
+    for file in ring:
+        assert import_cycle(ring | {file: ""}) == set()
 
 
 # Programs that use these must keep working. Add to them, and never take one away.

@@ -8,7 +8,7 @@ import torch
 
 from ...compile_fx import backend
 from ...debug.graphs import get_graphs
-from ...debug.trace import record
+from ...trace import record
 from ..authorship import watched
 from ..checking import compare, describe, exercise, fail, require, require_close
 

@@ -13,11 +13,11 @@ import torch
 from llvmlite import binding as llvm
 from numba.core.errors import NumbaError
 
-from ...debug.trace import explain
 from ...extend import KernelCode, KernelPlan, Target, TensorBox, Value, elementwise, ops
 from ...options import Options
 from ...runtime import jit, launcher, threads
 from ...scheduler.plan import bodies
+from ...trace import explain
 from ..authorship import watched
 from ..checking import compare, describe, exercise, fail, require, samples
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch._decomp import decomposition_table
 
-from ...debug.trace import explain
+from ...trace import explain
 from ..authorship import forbid, forbid_operators, watched
 from ..checking import compare, describe, exercise, require, samples
 

@@ -9,8 +9,8 @@ from torch import Tensor, fx
 
 from ...compile_fx import backend
 from ...debug.isolation import compiled_afresh
-from ...debug.trace import Trace
 from ...options import Options
+from ...trace import Trace
 from ..authorship import watched
 from ..checking import compare, describe, exercise, fail, require, require_close, samples
 

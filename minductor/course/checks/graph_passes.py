@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, fx
 from torch._functorch.compile_utils import fx_graph_cse
 
-from ...debug.trace import Trace, explain
 from ...frontend import passes
 from ...frontend.patterns import PatternRewrite
+from ...trace import Trace, explain
 from ..authorship import forbid, watched
 from ..checking import compare, describe, exercise, fail, require, require_close, samples
 

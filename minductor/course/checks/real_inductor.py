@@ -13,8 +13,8 @@ import sympy
 import torch
 from torch import Tensor
 
-from ...debug.inductor import compare_with_inductor
-from ...debug.inductor_report import Side
+from ...comparison import compare_with_inductor
+from ...comparison.report import Side
 from ..authorship import forbid, watched
 from ..checking import describe, exercise, require, require_close, samples
 

@@ -10,9 +10,9 @@ import torch
 
 from ...debug.divergence import find_divergence
 from ...debug.profile import Profile
-from ...debug.trace import explain
 from ...extend import PatternRewrite, elementwise, ops
 from ...lowering.views import flip
+from ...trace import explain
 from ..authorship import forbid, watched
 from ..checking import describe, exercise, require, samples
 

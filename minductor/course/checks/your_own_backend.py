@@ -15,12 +15,12 @@ from torch import Tensor, fx
 from ...codegen import cpu, gpu, interpreter
 from ...codegen.target import KernelCode, Target
 from ...conformance import check_target
-from ...debug.trace import explain
 from ...frontend.opaque import make_fallback
 from ...ir import evaluate, ops
 from ...ir.values import Value
 from ...options import Options
 from ...scheduler.plan import KernelPlan, map_bodies
+from ...trace import explain
 from ..authorship import forbid, watched
 from ..checking import WrongAnswer, compare, exercise, fail, require, require_close, samples
 

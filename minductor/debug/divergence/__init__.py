@@ -1,8 +1,10 @@
-"""A function in; the first stage and node at which its values leave eager's out.
+"""Defines `find_divergence`, which finds the first stage and node that give a wrong value.
 
-Each stage is run on the real inputs of each graph, and compared with the stage before it. `graphs`
-checks the stages that are FX graphs, and `kernels` those that are loops. Inductor's counterpart is
-the accuracy minifier, in `torch/_dynamo/repro/`, which shrinks a graph but names no stage.
+The right values are those of *eager*: PyTorch running one operator at a time, with no compiler.
+Each stage is run on the real inputs of each graph, and compared with the stage before it.
+`graphs.py` checks the stages that are FX graphs, and `kernels.py` those that are loops. PyTorch's
+accuracy minifier, in `torch/_dynamo/repro/`, shrinks a graph that Inductor gets wrong, but names
+no stage.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -12,16 +14,16 @@ from typing import Any
 import torch
 from torch import fx
 
+from ...codegen.targets import get_target
+from ...compile_fx import Compiled, capture_graphs, compile_graph
 from ...errors import CompileError
-from ...frontend.capture import capture, trace_undecomposed
 from ...frontend.graphs import FxGraph
-from ...frontend.passes import run_passes
-from ...frontend.user_passes import run_pre_grad_passes
+from ...graph_trace import GraphTrace
 from ...options import Options, parse_options
-from ...records import GraphKind
-from ..isolation import compiled_afresh, run_backward
-from .graphs import check_decompositions, check_rewrite, copied
-from .kernels import check_loops
+from ..isolation import compiled_afresh, require_graphs, run_backward
+from .eager import placeholders, run_in_eager, safe_arguments
+from .graphs import check_decompositions, check_rewrite
+from .kernels import Interpreting, check_loops
 from .report import Divergence, Tolerance
 
 
@@ -36,7 +38,7 @@ def find_divergence(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> Divergence | None:
-    """Where compiling `function` with `options` first goes wrong, or None if it does not.
+    """Find where compiling `function` with `options` first goes wrong. Return None if nowhere.
 
     Arguments are mutated once, as by any call. The tolerances default to what rounding explains.
     """
@@ -47,49 +49,38 @@ def find_divergence(
         result = compiled(*args, **(kwargs or {}))
         if backward:
             run_backward(result)
-    if not search.graphs:
-        raise CompileError("nothing was compiled: Dynamo found no tensor operations to capture")
+    require_graphs(search.traces)
     return search.found
 
 
 class Search:
-    """A backend that checks every stage of each graph, and then runs the graph in eager."""
+    """A backend that checks every stage of each graph, and then runs the graph in eager.
+
+    The rest of the user's program is thus given right values, even after a wrong stage is found.
+    """
 
     def __init__(self, tolerance: Tolerance) -> None:
         self.tolerance = tolerance
-        self.graphs = 0
+        self.traces: list[GraphTrace] = []
         self.found: Divergence | None = None
 
     def backend(self, module: fx.GraphModule, inputs: Sequence[Any], options: Options) -> Any:
-        self.graphs += 1
-        captured = FxGraph.of(module)
-        run_pre_grad_passes(module, options)
-        aten = trace_undecomposed(module, inputs)
-        primals: list[Any] = []
+        captured = FxGraph.of(module)  # before the pre-grad passes edit it
+        primals: list[Any] = []  # the forward graph's inputs, kept for the backward graph's checks
 
-        def compiler(kind: GraphKind, decomposed: FxGraph) -> Callable[[list[Any]], Any]:
-            simplified = run_passes(decomposed, options, [])
-            names = [node.name for node in decomposed.graph.find_nodes(op="placeholder")]
+        def inner_compile(decomposed: FxGraph, trace: GraphTrace) -> Compiled:
+            self.traces.append(trace)
+            _record_stages(decomposed, options, trace)
 
-            def check(args: list[Any]) -> Divergence | None:
-                if kind != "backward":
-                    primals[:] = copied(aten, args)
-                tangents = {n: x for n, x in zip(names, args, strict=True) if "tangents" in n}
-                return (
-                    check_decompositions(aten, primals, tangents, options, self.tolerance)
-                    or check_rewrite("simplified", decomposed, simplified, args, self.tolerance)
-                    or check_loops(simplified, args, options, kind, self.tolerance)
-                )
-
-            def run(args: list[Any]) -> Any:
+            def check_and_run(args: list[Any]) -> Any:
                 with torch.no_grad():
-                    if self.found is None and (found := check(args)):
-                        self.found = replace(found, kind=kind)
-                    return fx.Interpreter(decomposed.module, graph=decomposed.graph).run(*args)
+                    if self.found is None:
+                        self.check(trace, args, primals, options)
+                    return run_in_eager(decomposed, args)
 
-            return run
+            return check_and_run
 
-        traced = capture(module, inputs, options, compiler)
+        traced = capture_graphs(module, inputs, options, inner_compile, keep_stages=True)
 
         def call(*args: Any) -> Any:
             if self.found is None and options.pre_grad_passes:
@@ -98,3 +89,36 @@ class Search:
             return traced(*args)
 
         return call
+
+    def check(
+        self, trace: GraphTrace, args: list[Any], primals: list[Any], options: Options
+    ) -> None:
+        """Check one ATen graph's stages on `args`, and note the first that is wrong."""
+        aten = trace.stages["aten"]
+        decomposed = trace.stages["decomposed"]
+        simplified = trace.stages["simplified"]
+        backward_inputs = {}
+        if trace.kind == "backward":
+            names = [node.name for node in placeholders(decomposed)]
+            backward_inputs = dict(zip(names, args, strict=True))
+        else:
+            primals[:] = safe_arguments(aten, args)
+        found = (
+            check_decompositions(aten, primals, backward_inputs, options, self.tolerance)
+            or check_rewrite("simplified", decomposed, simplified, args, self.tolerance)
+            or check_loops(simplified, args, options, trace.kind, self.tolerance)
+        )
+        if found is not None:
+            self.found = replace(found, kind=trace.kind)
+
+
+def _record_stages(decomposed: FxGraph, options: Options, trace: GraphTrace) -> None:
+    """Fill in `trace`, with the interpreter as the target so that no kernel is compiled yet."""
+    interpreter = Interpreting(get_target(options.target))
+    try:
+        compile_graph(decomposed, replace(options, target=interpreter), trace)
+    except CompileError:
+        # A wrong graph can make a later stage fail, and then the graph is the thing to report.
+        # If the graphs are right, `check_loops` meets the same error and raises it.
+        if "simplified" not in trace.stages:
+            raise

@@ -1,13 +1,19 @@
-"""Checks of the stages that are loops: the IR, the schedule and the target's code.
+"""Checks the stages that are loops: the IR, the schedule and the target's code.
 
-A kernel shows only its results. To see a node inside one, the graph is compiled again with that
-node as its output.
+Each is checked by a *trial*, which compiles the graph in a way that adds just that stage to those
+already found right, runs it, and compares the results with eager's.
+
+A kernel does the work of many nodes, but shows only its results. To see the value of a node inside
+one, the trial compiles a *probe*: a copy of the graph with that node as its output. If `sum` is
+wrong in `sum(tanh(mul(x, 2)))`, it probes `tanh`, and if that is wrong too it probes `mul`. A node
+that is wrong although its operands are right is the culprit. Inductor's nearest tool finds the
+stage alone, by switching parts off: it is `compiler_bisector.py`.
 """
 
 import operator
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,34 +22,39 @@ from torch import Tensor, fx
 from ...codegen.interpreter import InterpreterTarget
 from ...codegen.target import Target
 from ...codegen.targets import get_target
-from ...codegen.wrapper import generate
+from ...compile_fx import Compiled, compile_graph
 from ...frontend.aliasing import base
-from ...frontend.graphs import FxGraph, fake_result, origin
+from ...frontend.graphs import FxGraph, add_call, origin
 from ...frontend.passes import remove_dead_code
-from ...lowering.graph import lower
+from ...graph_trace import GraphTrace, Stages
 from ...options import Options
 from ...records import GraphKind
 from ...scheduler.plan import bodies
-from ...scheduler.schedule import Schedule, schedule
-from .graphs import copied, mutated, node_values, same_random_numbers
+from ...scheduler.schedule import Schedule
+from .eager import (
+    is_uninitialised,
+    last_writers,
+    node_values,
+    placeholders,
+    run_in_eager,
+    safe_arguments,
+    same_random_numbers,
+)
 from .report import Divergence, Tolerance
 
 
 def check_loops(
     simplified: FxGraph, args: list[Any], options: Options, kind: GraphKind, tolerance: Tolerance
 ) -> Divergence | None:
-    target = get_target(options.target)
-    unscheduled = replace(options, fusion=False, buffer_reuse=False, split_size=sys.maxsize)
+    """Compile the graph in three ways, each trusting one more stage, until one goes wrong."""
     # The interpreter goes first: it reports a bad address, where a compiled kernel would crash.
-    stages = [
-        ("ir", unscheduled, Interpreting(target)),
-        ("schedule", options, Interpreting(target)),
-        ("code", options, target),
-    ]
+    interpreted = replace(options, target=Interpreting(get_target(options.target)))
+    unscheduled = replace(interpreted, fusion=False, buffer_reuse=False, split_size=sys.maxsize)
+    compilers = {"ir": unscheduled, "schedule": interpreted, "code": options}
     values = node_values(simplified, args)
-    for stage, settings, emitter in stages:
-        trial = Trial(stage, simplified, args, values, settings, emitter, kind, tolerance)
-        if found := trial.search():
+    for stage, settings in compilers.items():
+        found = Trial(stage, settings, simplified, kind, args, values, tolerance).search()
+        if found is not None:
             return found
     return None
 
@@ -61,109 +72,143 @@ class Interpreting(InterpreterTarget):
         return self.target.workers(device)
 
 
+@dataclass
 class Trial:
-    """One way of compiling a graph, and eager's value for each of its nodes."""
+    """One way of compiling a graph, and the search for the node that it gets wrong."""
 
-    def __init__(
-        self,
-        stage: str,
-        graph: FxGraph,
-        args: list[Any],
-        values: dict[str, Any],
-        options: Options,
-        target: Target,
-        kind: GraphKind,
-        tolerance: Tolerance,
-    ) -> None:
-        self.stage, self.graph, self.args, self.values = stage, graph, args, values
-        self.options, self.target, self.kind, self.tolerance = options, target, kind, tolerance
-        self.nodes = {node.name: node for node in graph.graph.nodes}
-        self.mutated = mutated(graph)
+    stage: str  # the one to blame
+    options: Options
+    graph: FxGraph
+    kind: GraphKind
+    args: list[Any]
+    values: dict[str, Any]  # eager's, by the name of each node
+    tolerance: Tolerance
+
+    def __post_init__(self) -> None:
+        self.nodes = {node.name: node for node in self.graph.graph.nodes}
+        self.last_writers = last_writers(self.graph)
 
     def search(self) -> Divergence | None:
-        plan = self.scheduled(self.graph)
-        found = self.check_whole(plan)
+        compiled, schedule = self.compile(self.graph)
+        found = self.check_whole(compiled)
         if found is None:
             return None
         # First the earliest wrong result of any kernel, and then the earliest wrong node inside it.
-        stored = {
-            store.node
-            for kernel in plan.kernels
-            for body in bodies(kernel.steps)
-            for store in body.stores
-            if store.buffer in kernel.writes
-        }
-        results = [n for n in self.nodes.values() if _producer(n).name in stored]
-        found = self.first_wrong(results, copy=False) or found
+        found = self.first_wrong(self.kernel_results(schedule), clone=False) or found
         while True:
-            operands = _producer(self.nodes[found.origin.node]).all_input_nodes
-            earlier = (self.first_wrong([operand], copy=True) for operand in operands)
-            if (better := next(filter(None, earlier), None)) is None:
-                return replace(found, origin=origin(_producer(self.nodes[found.origin.node])))
-            found = better
+            suspect = _producer(self.nodes[found.origin.node])
+            earlier = self.wrong_operand(suspect)
+            if earlier is None:
+                return replace(found, origin=origin(suspect))
+            found = earlier
 
-    def check_whole(self, plan: Schedule) -> Divergence | None:
+    def check_whole(self, compiled: Compiled) -> Divergence | None:
         """Compare the graph's outputs, and the inputs that it writes to."""
-        eager_args, args = copied(self.graph, self.args), copied(self.graph, self.args)
-        with same_random_numbers():
-            expected = fx.Interpreter(self.graph.module, graph=self.graph.graph).run(*eager_args)
-        outputs: Any = self.graph.graph.output_node().args[0]
-        inputs = self.graph.graph.find_nodes(op="placeholder")
-        blamed = [*outputs, *(self.mutated.get(node) for node in inputs)]
-        results = self.run(plan, args)
-        if isinstance(results, Exception):
-            return self.failure(next(n for n in blamed if isinstance(n, fx.Node)), results)
-        triples = zip(blamed, [*expected, *eager_args], [*results, *args], strict=True)
-        found = (self.tolerance.compare(self.stage, n, a, b) for n, a, b in triples if n)
-        return next(filter(None, found), None)
+        eager_args = safe_arguments(self.graph, self.args)
+        with same_random_numbers(self.graph, self.args):
+            eager_results = run_in_eager(self.graph, eager_args)
+        our_args = safe_arguments(self.graph, self.args)
+        our_results = self.run(compiled, our_args)
 
-    def first_wrong(self, nodes: Sequence[fx.Node], copy: bool) -> Divergence | None:
-        """Compile the graph with these outputs. A `copy` of a view is computed by its formula."""
-        nodes = [n for n in nodes if self.can_be_output(n)]
+        # The node to blame for each result, and then for each input.
+        outputs: Any = self.graph.graph.output_node().args[0]
+        writers = [self.last_writers.get(node) for node in placeholders(self.graph)]
+        blamed = [*outputs, *writers]
+        if isinstance(our_results, Exception):
+            nodes = [node for node in blamed if isinstance(node, fx.Node)]
+            return self.failure(nodes[0], our_results)
+        return self.compare(blamed, [*eager_results, *eager_args], [*our_results, *our_args])
+
+    def kernel_results(self, schedule: Schedule) -> list[fx.Node]:
+        """List the nodes whose values some kernel writes to memory, in the graph's order."""
+        stored = set()
+        for kernel in schedule.kernels:
+            for body in bodies(kernel.steps):
+                stored |= {store.node for store in body.stores if store.buffer in kernel.writes}
+        return [node for node in self.nodes.values() if _producer(node).name in stored]
+
+    def wrong_operand(self, node: fx.Node) -> Divergence | None:
+        for operand in node.all_input_nodes:
+            found = self.first_wrong([operand], clone=True)
+            if found is not None:
+                return found
+        return None
+
+    def first_wrong(self, nodes: Sequence[fx.Node], clone: bool) -> Divergence | None:
+        """Run a probe of `nodes`, and report the first of them whose value is not eager's."""
+        nodes = [node for node in nodes if self.can_be_probed(node)]
         if not nodes:
             return None
-        probe = self.graph.copy()
-        twins = {node.name: node for node in probe.graph.nodes}
-        outputs = [twins[node.name] for node in nodes]
-        for position, node in enumerate(outputs if copy else ()):
-            with probe.graph.inserting_after(node):
-                outputs[position] = new = probe.graph.call_function(torch.ops.aten.clone.default)
-            new.args = (node,)
-            new.meta = {**node.meta, "val": fake_result(new)}
-        probe.graph.output_node().args = (tuple(outputs),)
-        for node in reversed(probe.graph.nodes):  # or a later effect would keep the rest alive
-            if node is outputs[-1]:
-                break
-            if node.op not in ("output", "placeholder"):
-                probe.graph.erase_node(node)
-        remove_dead_code(probe.graph)
-        results = self.run(self.scheduled(probe), copied(self.graph, self.args))
+        compiled, _ = self.compile(_probe(self.graph, nodes, clone))
+        results = self.run(compiled, safe_arguments(self.graph, self.args))
         if isinstance(results, Exception):
+            # With several outputs, there is no telling which of them it failed on.
             return self.failure(nodes[0], results) if len(nodes) == 1 else None
-        pairs = zip(nodes, results, strict=True)
-        found = (self.tolerance.compare(self.stage, n, self.values[n.name], x) for n, x in pairs)
-        return next(filter(None, found), None)
+        return self.compare(nodes, [self.values[node.name] for node in nodes], results)
 
-    def can_be_output(self, node: fx.Node) -> bool:
-        is_computed = node.op == "call_function" and isinstance(self.values[node.name], Tensor)
-        return is_computed and base(node) not in self.mutated and "empty" not in str(node.target)
+    def can_be_probed(self, node: fx.Node) -> bool:
+        """Whether it computes a tensor that has one right value, which nothing overwrites."""
+        if node.op != "call_function" or not isinstance(self.values[node.name], Tensor):
+            return False
+        return base(node) not in self.last_writers and not is_uninitialised(node.target)
 
-    def scheduled(self, graph: FxGraph) -> Schedule:
-        return schedule(lower(graph, self.options, self.target.supports), self.target.workers, [])
+    def compile(self, simplified: FxGraph) -> tuple[Compiled, Schedule]:
+        """Run the rest of the pipeline on a graph that the passes have already been through."""
+        trace = GraphTrace(self.kind, Stages(simplified=simplified))
+        compiled = compile_graph(simplified, self.options, trace)
+        return compiled, trace.stages["schedule"]
 
-    def run(self, plan: Schedule, args: list[Any]) -> Any:
-        """The results; or the error, which is a wrong result too, since eager raised none."""
-        call = generate(plan, self.target, self.kind).load()
+    def run(self, compiled: Compiled, args: list[Any]) -> Sequence[Any] | Exception:
+        """Return the results, or else the error. That is a wrong result, as eager raised none."""
         try:
-            with same_random_numbers():
-                return call(list(args))
+            with same_random_numbers(self.graph, self.args):
+                return compiled(list(args))  # it empties the list that it is given
         except (AssertionError, IndexError, RuntimeError) as error:
             return error
+
+    def compare(
+        self, nodes: Sequence[object], expected: Sequence[Any], actual: Sequence[Any]
+    ) -> Divergence | None:
+        """Blame the node at the first position where the two lists of values differ."""
+        for node, eager_value, our_value in zip(nodes, expected, actual, strict=True):
+            if isinstance(node, fx.Node):
+                found = self.tolerance.compare(self.stage, node, eager_value, our_value)
+                if found is not None:
+                    return found
+        return None
 
     def failure(self, node: fx.Node, error: Exception) -> Divergence:
         difference = f"it raised {type(error).__name__}: {error}"
         return Divergence(self.stage, origin(node), difference, self.values[node.name], error)
 
 
+def _probe(stage: FxGraph, nodes: Sequence[fx.Node], clone: bool) -> FxGraph:
+    """Copy the graph as far as the last of `nodes`, and make those its outputs.
+
+    A view that is an output can be returned without running any loop. To `clone` it makes a kernel
+    read it, through the index formula that its users would read it through.
+    """
+    probe = stage.copy()
+    twins = {node.name: node for node in probe.graph.nodes}
+    outputs = []
+    for node in nodes:
+        output = twins[node.name]
+        if clone:
+            with probe.graph.inserting_after(output):
+                output = add_call(output, torch.ops.aten.clone.default, output)
+        outputs.append(output)
+    probe.graph.output_node().args = (tuple(outputs),)
+
+    # A later node with an effect would not count as dead, and would keep its operands alive.
+    for node in reversed(probe.graph.nodes):
+        if node is outputs[-1]:
+            break
+        if node.op not in ("output", "placeholder"):
+            probe.graph.erase_node(node)
+    remove_dead_code(probe.graph)
+    return probe
+
+
 def _producer(node: fx.Node) -> fx.Node:
+    """Look through a node that only picks one of an operator's several results."""
     return node.all_input_nodes[0] if node.target is operator.getitem else node

@@ -1,4 +1,8 @@
-"""What counts as a wrong value, and how one is reported."""
+"""Decides whether a tensor is wrong, and defines the report that says where.
+
+Compiled code may round otherwise than eager PyTorch does. So a float is wrong only if it is further
+than `atol + rtol * abs(expected)` from the expected one, while an integer must be exact.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +15,12 @@ from ...records import GraphKind, Origin
 
 # Generous enough for sums taken in another order, and for a few roundings in a row.
 ROUNDING = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float64: 1e-8, torch.complex128: 1e-8}
+USUAL_ROUNDING = 1e-4  # for any other type, such as float32
 
+# Added to a tensor's typical size, so that a tensor of zeros is allowed some error too.
+SMALLEST_SCALE = 0.1
+
+# What to suspect, if this stage is the first that is wrong.
 SUSPECTS = {
     "aten": "a pre-grad pass",
     "decomposed": "a decomposition",
@@ -39,14 +48,17 @@ class Divergence:
             f"the {self.stage!r} stage of the {self.kind} graph is the first that is wrong",
             f"  suspect: {SUSPECTS[self.stage]}",
             f"  node:    {place.node} ({place.operator})",
-            *[f"  line:    {place.file}:{place.line}: {place.code}"] * bool(place.file),
-            f"  values:  {self.difference}",
         ]
+        if place.file:
+            lines.append(f"  line:    {place.file}:{place.line}: {place.code}")
+        lines.append(f"  values:  {self.difference}")
         return "\n".join(lines)
 
 
 @dataclass(frozen=True)
 class Tolerance:
+    """The relative and the absolute error that are allowed. None stands for the default."""
+
     rtol: float | None
     atol: float | None
 
@@ -55,21 +67,12 @@ class Tolerance:
         return Divergence(stage, origin(node), difference, expected, actual) if difference else None
 
     def difference(self, expected: Any, actual: Any) -> str:
-        """How two tensors differ, or nothing. Other values are checked where they are used."""
+        """Say how two tensors differ, or return "". Other values are checked where used."""
         if not isinstance(expected, Tensor) or expected.layout != torch.strided:
             return ""
-        if type_text(actual) != type_text(expected):
-            given = type_text(actual) or f": {type(actual).__name__}"
-            return f"expected{type_text(expected)}, but got{given}".replace(":", "")
-        rtol = atol = 0.0
-        if expected.is_floating_point() or expected.is_complex():
-            rtol = ROUNDING.get(expected.dtype, 1e-4) if self.rtol is None else self.rtol
-            # An element that is small by cancellation carries the errors of its larger neighbours.
-            typical = float(expected.abs().double().nan_to_num(0, 0).median().nan_to_num(0))
-            atol = rtol * (0.1 + typical) if self.atol is None else self.atol
-            wrong = ~torch.isclose(actual, expected, rtol, atol, equal_nan=True)
-        else:
-            wrong = actual != expected
+        if _type_name(actual) != _type_name(expected):
+            return f"expected {_type_name(expected)}, but got {_type_name(actual)}"
+        wrong = self.wrong_elements(expected, actual)
         if not wrong.any():
             return ""
         index = tuple(wrong.nonzero()[0].tolist())
@@ -77,3 +80,24 @@ class Tolerance:
             f"{int(wrong.sum())} of {wrong.numel()} differ. At {list(index)}, "
             f"expected {expected[index].item():.7g} but got {actual[index].item():.7g}"
         )
+
+    def wrong_elements(self, expected: Tensor, actual: Tensor) -> Tensor:
+        if not expected.is_floating_point() and not expected.is_complex():
+            return actual != expected
+        rtol, atol = self.rtol, self.atol
+        if rtol is None:
+            rtol = ROUNDING.get(expected.dtype, USUAL_ROUNDING)
+        if atol is None:
+            # An element that is small by cancellation carries the errors of its larger neighbours.
+            atol = rtol * (SMALLEST_SCALE + _typical_size(expected))
+        return ~torch.isclose(actual, expected, rtol, atol, equal_nan=True)
+
+
+def _typical_size(x: Tensor) -> float:
+    sizes = x.abs().double().nan_to_num(nan=0, posinf=0)
+    return float(sizes.median().nan_to_num(nan=0))  # the median of no elements is NaN
+
+
+def _type_name(value: object) -> str:
+    """Name a tensor's type as in "float32[4, 8]", and anything else by its class."""
+    return type_text(value).removeprefix(": ") or type(value).__name__

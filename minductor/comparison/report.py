@@ -1,13 +1,19 @@
-"""What `compare_with_inductor` returns, and how that looks as text and in a web page."""
+"""Defines what `compare_with_inductor` returns, and prints that as text or as HTML.
+
+A `Comparison` holds a `GraphComparison` for each graph. That holds a `Side` for each of the two
+compilers, and a side has five *parts*, from the graph to the generated code.
+"""
 
 import html
 import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
+import torch
+
+from ..frontend.graphs import operator_name
 from ..records import GraphKind, Origin
-from .trace import Trace
+from ..trace import Trace
 
 # The parts of a side, in the order of the pipeline.
 TITLES = {
@@ -17,6 +23,7 @@ TITLES = {
     "kernels": "Kernels",
     "code": "Whole module",
 }
+PRINTED_PARTS = ("ir", "groups", "kernels")  # as text, unless `show` chooses others
 
 # The colours are the page's own, or see-through, so they suit any theme.
 FRAME = "width:100%;contain:inline-size;margin-bottom:.6em"
@@ -43,13 +50,19 @@ class Group:
         return Group(tuple(operations), tuple(operators), is_call=False)
 
     @staticmethod
-    def of_call(operation: str, called: str) -> "Group":
-        """`called` is a name such as `aten.mm.default`, of which we keep `mm`."""
-        return Group((operation,), (called.split(".")[:2][-1],), is_call=True)
+    def of_call(operation: str, called: object) -> "Group":
+        if isinstance(called, torch._ops.OpOverload):
+            name = called.overloadpacket.__name__  # "mm" for aten.mm.default
+        else:
+            name = operator_name(called)
+        return Group((operation,), (name,), is_call=True)
 
     def __str__(self) -> str:
         kind = "call " if self.is_call else "loops"
-        return f"{kind} {' '.join(self.operations)}: {', '.join(self.operators)}".rstrip(": ")
+        text = f"{kind} {' '.join(self.operations)}"
+        if self.operators:
+            text += f": {', '.join(self.operators)}"
+        return text
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,7 +77,8 @@ class Side:
     note: str = ""  # why something is missing, or is not quite what would run
 
     def __repr__(self) -> str:
-        return "\n".join(filter(None, [self.note, _text(self, "groups")]))
+        groups = _text(self, "groups")
+        return f"{self.note}\n{groups}" if self.note else groups
 
 
 @dataclass(frozen=True)
@@ -83,7 +97,7 @@ class Comparison:
     _parts: tuple[str, ...] = ()  # those that `show` chose
 
     def show(self, *parts: str) -> "Comparison":
-        """The same, but showing only these of "graph", "ir", "groups", "kernels" and "code"."""
+        """Return a copy that shows only these of "graph", "ir", "groups", "kernels" and "code"."""
         for part in parts:
             if part not in list(TITLES):
                 raise ValueError(f"unknown part {part!r}; the parts are {list(TITLES)}")
@@ -95,7 +109,7 @@ class Comparison:
             lines.append(f"{graph.kind} graph")
             if graph.inductor.note:
                 lines.append(textwrap.indent(graph.inductor.note, "  "))
-            for part in self._parts or ("ir", "groups", "kernels"):
+            for part in self._parts or PRINTED_PARTS:
                 for name, side in _sides(graph).items():
                     text = textwrap.indent(_text(side, part), "    ")
                     lines += [f"  {TITLES[part]}: {name}", text]
@@ -111,6 +125,7 @@ class Comparison:
             for part in self._parts or TITLES:
                 is_open = bool(self._parts) or part == "groups"
                 blocks.append(_side_by_side(graph, part, is_open))
+        # The classes stop a notebook from reading dollar signs as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore" style="{FRAME}">{"".join(blocks)}</div>'
 
 
@@ -119,20 +134,25 @@ def _sides(graph: GraphComparison) -> dict[str, Side]:
 
 
 def _text(side: Side, part: str) -> str:
-    texts: dict[str, Any] = {
-        "groups": "\n".join(map(str, side.groups)),
-        "kernels": "\n\n".join(f"# {name}\n{source}" for name, source in side.kernels.items()),
-    }
-    return texts.get(part, getattr(side, part)) or "(none)"
+    if part == "groups":
+        text = "\n".join(map(str, side.groups))
+    elif part == "kernels":
+        text = "\n\n".join(f"# {name}\n{source}" for name, source in side.kernels.items())
+    else:
+        text = getattr(side, part)
+    return text or "(none)"
 
 
 def _side_by_side(graph: GraphComparison, part: str, is_open: bool) -> str:
-    style = LISTING + (";white-space:pre-wrap" if part == "groups" else "")
-    columns = "".join(
-        f'<div style="{COLUMN}">{_element("div", LABEL, name)}'
-        f"{_element('pre', style, _text(side, part))}</div>"
-        for name, side in _sides(graph).items()
-    )
+    """Write one part as a section that can be folded away, with a column for each compiler."""
+    style = LISTING
+    if part == "groups":  # unlike code, these lines can be wrapped
+        style += ";white-space:pre-wrap"
+    columns = ""
+    for name, side in _sides(graph).items():
+        label = _element("div", LABEL, name)
+        listing = _element("pre", style, _text(side, part))
+        columns += f'<div style="{COLUMN}">{label}{listing}</div>'
     summary = _element("summary", "cursor:pointer;padding:.2em 0", TITLES[part])
     opening = "<details open>" if is_open else "<details>"
     return f'{opening}{summary}<div style="{COLUMNS}">{columns}</div></details>'

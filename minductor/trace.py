@@ -1,5 +1,8 @@
-"""`explain` and `record`: every stage of a compilation, kept for reading.
+"""Defines `explain` and `record`, which keep every stage of a compilation in a `Trace`.
 
+One call of a function may compile several graphs: Dynamo starts a new one after Python that it
+cannot capture, and training adds backward graphs. A `Trace` holds a `GraphTrace` for each, and its
+methods lead to the tools in `debug/` and to the explorer in `widgets/`.
 Inductor writes the same things to files under `TORCH_COMPILE_DEBUG=1`, from `debug.py`.
 """
 
@@ -11,16 +14,16 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ..compile_fx import backend
-from ..errors import CompileError, MissingPackageError
-from ..graph_trace import GraphTrace, recording_into
-from ..options import Options, parse_options
-from .isolation import compiled_afresh, run_backward
-from .profile import Profile, profile
-from .why_not import Verdict, why_not
+from .compile_fx import backend
+from .debug.isolation import compiled_afresh, require_graphs, run_backward
+from .debug.profile import ROUNDS, Profile, Profiler
+from .debug.why_not import Verdict, why_not
+from .errors import MissingPackageError
+from .graph_trace import GraphTrace, recording_into
+from .options import Options, parse_options
 
 if TYPE_CHECKING:
-    from ..widgets.explorer import Explorer
+    from .widgets.explorer import Explorer
 
 EXPLORER_PACKAGES = ("anywidget", "pygments", "pygraphviz")
 
@@ -31,7 +34,7 @@ class Trace:
 
     graphs: list[GraphTrace] = field(default_factory=list)
     result: Any = None
-    _measured: Profile | None = field(default=None, init=False)
+    _profiler: Profiler = field(default_factory=Profiler, init=False)
 
     def show(
         self,
@@ -51,9 +54,9 @@ class Trace:
             raise ModuleNotFoundError(
                 f"the explorer needs {', '.join(missing)}: pip install 'minductor[explorer]'"
             )
-        from ..widgets.explorer import Explorer  # only now, because its packages are optional
+        from .widgets.explorer import Explorer  # only now, because its packages are optional
 
-        return Explorer(self, view, graph, left, right, values)
+        return Explorer(self.graphs, self._profiler, view, graph, left, right, values)
 
     def save(self, path: str | os.PathLike[str], *, values: bool = True) -> None:
         """Write the explorer as one HTML file, which needs no network and no Python.
@@ -62,13 +65,12 @@ class Trace:
         """
         self.show(values=values).save(path)
 
-    def profile(self, rounds: int = 10) -> Profile:
+    def profile(self, rounds: int = ROUNDS) -> Profile:
         """Run each graph `rounds` more times, and give the best time of each kernel and ATen call.
 
         Tensors and random state are left as they were. Opaque callables do run again.
         """
-        self._measured = profile(self.graphs, rounds)
-        return self._measured
+        return self._profiler.measure(self.graphs, rounds)
 
     def why_not(self, a: str, b: str, graph: int = 0) -> Verdict:
         """Why two operations, buffers, kernels or FX nodes of `graphs[graph]` are not fused."""
@@ -78,6 +80,7 @@ class Trace:
         return "\n".join(map(str, self.graphs)) or "nothing was compiled"
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        """Jupyter calls this to display a trace."""
         if _missing_packages() or not self.graphs:
             return {"text/plain": repr(self)}
         return self.show()._repr_mimebundle_()
@@ -119,6 +122,5 @@ def explain(
                 run_backward(trace.result)
         except MissingPackageError as error:
             warnings.warn(f"the trace has no result: {error}", stacklevel=2)
-    if not trace.graphs:
-        raise CompileError("nothing was compiled: Dynamo found no tensor operations to capture")
+    require_graphs(trace.graphs)
     return trace

@@ -1,13 +1,15 @@
-"""A captured graph in; what real Inductor makes of it out.
+"""Finds out what real Inductor makes of a graph that Dynamo has captured.
 
-Inductor has no public way to ask, so this file, and no other, uses its private names.
+Inductor has no public way to ask. So `probe` runs its compiler with one method replaced: where it
+would build and load the generated module, we read its graph, its IR, its fusion groups and its
+code. That takes private names of Inductor's, which the compiler itself never uses.
 """
 
 import ast
-import collections
 import contextlib
 import textwrap
 import types
+import typing
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,7 +24,7 @@ from torch.utils._pytree import tree_leaves
 
 from ..frontend.graphs import FxGraph, origin
 from ..records import GraphKind
-from .inductor_report import Group, Side
+from .report import Group, Side
 
 SETTINGS = {
     # A hit would skip all that we came to see, and a miss would store code that was never built.
@@ -35,27 +37,41 @@ AUTOGRAD_SETTINGS = {"enable_autograd_cache": False, "enable_remote_autograd_cac
 NO_COMPILER = "No C++ compiler was found. This is the code for GCC, but Inductor could not run it."
 
 
+def copy_module(module: fx.GraphModule) -> fx.GraphModule:
+    """Make a module with a graph of its own. Unlike a deep copy, it shares the tensors."""
+    copy = fx.GraphModule(module, FxGraph.of(module).graph)
+    # From what Dynamo left here, AOTAutograd learns which inputs are parameters.
+    copy.meta = dict(module.meta)
+    copy._param_name_to_source = module._param_name_to_source
+    old_inputs = module.graph.find_nodes(op="placeholder")
+    new_inputs = copy.graph.find_nodes(op="placeholder")
+    for old, new in zip(old_inputs, new_inputs, strict=True):
+        new._dynamo_source = old._dynamo_source
+    return copy
+
+
 def probe(
     module: fx.GraphModule, inputs: Sequence[Any], backward: bool
 ) -> Mapping[GraphKind, Side]:
-    """Inductor's side of each graph. If it fails, that holds what it had made, and says why."""
+    """Get Inductor's side of each graph. If it fails, the side says why, and holds what it made."""
     sides: dict[GraphKind, Side] = {}
     note = "" if _has_compiler() else NO_COMPILER
 
     def look_but_do_not_build(graph: Any) -> Any:
-        kind: GraphKind = "inference" if graph.is_inference else "forward"
-        kind = "backward" if graph.is_backward else kind
+        kind = _kind(graph)
         sides[kind] = Side(
             graph=str(FxGraph(graph.module.graph, graph.module)),
             ir="\n\n".join(map(_operation_text, graph.operations)),
         )
-        code = graph.codegen()[0].value
+        wrapper, _ = graph.codegen()  # this schedules it too
+        kernels = _kernels(wrapper.value)
+        needs_cpp = bool(kernels) and "cpu" in graph.device_types
         sides[kind] = replace(
             sides[kind],
             groups=tuple(_groups(graph.scheduler.nodes)),
-            kernels=_kernels(code),
-            code=code,
-            note=note if "cpp_pybinding" in code else "",
+            kernels=kernels,
+            code=wrapper.value,
+            note=note if needs_cpp else "",
         )
         return types.SimpleNamespace(call=lambda _: None)  # in place of the module; never called
 
@@ -72,10 +88,17 @@ def probe(
             compile_fx(module, inputs)
     except Exception as error:
         failure = f"Inductor stopped: {error}".strip()
-    unfinished = {
-        kind: replace(side, note=failure) for kind, side in sides.items() if not side.code
-    }
-    return collections.defaultdict(lambda: Side(note=failure), sides | unfinished)
+    for kind in typing.get_args(GraphKind):
+        side = sides.get(kind, Side())
+        if not side.code:
+            sides[kind] = replace(side, note=failure)
+    return sides
+
+
+def _kind(graph: GraphLowering) -> GraphKind:
+    if graph.is_backward:
+        return "backward"
+    return "inference" if graph.is_inference else "forward"
 
 
 def _has_compiler() -> bool:
@@ -94,12 +117,16 @@ def _without_trial_builds() -> Iterator[None]:
     """
 
     def trusted(isa: Any) -> Any:
-        return type(type(isa).__name__, (type(isa),), {"__bool__": lambda _: True})()
+        """Make a set of instructions like `isa`, but without the test that `bool(isa)` runs."""
+        original = type(isa)
+        subclass = type(original.__name__, (original,), {"__bool__": lambda _: True})
+        return subclass()
 
     with contextlib.ExitStack() as patches:
         candidates = [trusted(isa) for isa in cpu_vec_isa.supported_vec_isa_list]
         with mock.patch.object(cpu_vec_isa, "supported_vec_isa_list", candidates):
-            valid = [trusted(isa) for isa in cpu_vec_isa.valid_vec_isa_list.__wrapped__()]
+            uncached = cpu_vec_isa.valid_vec_isa_list.__wrapped__
+            valid = [trusted(isa) for isa in uncached()]
         patches.enter_context(mock.patch.object(cpu_vec_isa, "valid_vec_isa_list", lambda: valid))
         if not _has_compiler():
             patches.enter_context(
@@ -109,16 +136,17 @@ def _without_trial_builds() -> Iterator[None]:
 
 
 def _operation_text(operation: Any) -> str:
-    """The heart of what `print(operation)` gives: its types, its ranges and its `inner_fn`."""
+    """Print an operation briefly: a call with its operands, or loops with their ranges and body."""
     name = f"{operation.get_operation_name()}: {operation.get_name()}"
     if not isinstance(operation, ir.ComputedBuffer):
         operands = tree_leaves(getattr(operation, "inputs", []))
         arguments = [operand.maybe_get_name() or "..." for operand in operands]
         if getattr(operation, "python_kernel_name", None):
-            arguments.insert(0, _called(operation))
+            arguments.insert(0, operation.python_kernel_name.removeprefix("torch.ops."))
         return f"{name} = {type(operation).__name__}({', '.join(arguments)})"
     loops = operation.data
-    kind, ranges = str(loops.dtype), f"ranges={list(loops.ranges)}"
+    kind = str(loops.dtype)
+    ranges = f"ranges={list(loops.ranges)}"
     if loops.get_reduction_type():
         kind += f", {loops.get_reduction_type()}"
         ranges += f", reduction_ranges={loops.get_reduction_size()}"
@@ -135,17 +163,28 @@ def _groups(nodes: Sequence[Any]) -> Iterator[Group]:
         if isinstance(parts[0], ir.ExternKernel):
             yield Group.of_call(names[0], _called(parts[0]))
         else:
-            sources = sorted({source for part in parts for source in part.get_origins()})
-            yield Group.of_loops(names, [origin(s) for s in sources if s.op == "call_function"])
+            sources: set[fx.Node] = set()
+            for part in parts:
+                sources.update(part.get_origins())
+            calls = [source for source in sorted(sources) if source.op == "call_function"]
+            yield Group.of_loops(names, [origin(call) for call in calls])
 
 
-def _called(operation: Any) -> str:
-    name: str = getattr(operation, "python_kernel_name", "") or type(operation).__name__
-    return name.removeprefix("torch.ops.")
+def _called(call: ir.ExternKernel) -> object:
+    """Find the operator that it calls, or failing that a name for the call."""
+    if call.op_overload is not None:
+        return call.op_overload
+    if call.python_kernel_name:
+        return call.python_kernel_name.rpartition(".")[2]  # without its module
+    return type(call).__name__
 
 
 def _kernels(code: str) -> dict[str, str]:
-    """The module defines each kernel as `name = async_compile.<language>(..., "source")`."""
+    """Read each kernel's source from Inductor's module, by the kernel's name.
+
+    The module has a statement `name = async_compile.<language>(..., "source")` for each. The
+    source is the longest string among the arguments.
+    """
     kernels = {}
     for statement in ast.parse(code).body:
         match statement:

@@ -1,0 +1,45 @@
+"""Lets a tool run a graph an extra time, without the user's program noticing.
+
+A run of ATen operators leaves two marks: it may write to its inputs, and it may draw random
+numbers. So the tool passes copies of those inputs, and puts the random generators back afterwards.
+Inductor also copies the inputs that a kernel writes to before it times it, in
+`runtime/triton_heuristics.py`.
+"""
+
+import contextlib
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+
+def copy_written(inputs: Sequence[Any], is_written: Sequence[bool]) -> list[Any]:
+    """Return the inputs, with a copy in place of each one that a run may write to.
+
+    Copies share memory with each other wherever their originals do.
+    """
+    copies: dict[int, Any] = {}  # one table for all, so that each storage is copied once
+    safe = []
+    for x, needs_copy in zip(inputs, is_written, strict=True):
+        if isinstance(x, torch.Tensor):
+            x = x.detach()  # `deepcopy` refuses a tensor that autograd has computed
+        safe.append(copy.deepcopy(x, copies) if needs_copy else x)
+    return safe
+
+
+@contextlib.contextmanager
+def restoring_generators(objects: Iterable[object]) -> Iterator[None]:
+    """Undo every draw that the block makes from PyTorch's generators, or from any in `objects`.
+
+    Two runs, each in a block of its own, therefore draw the same numbers.
+    """
+    # There are no CUDA generators until CUDA has been used.
+    generators = [torch.default_generator, *torch.cuda.default_generators]
+    generators += [x for x in objects if isinstance(x, torch.Generator)]
+    states = [generator.get_state() for generator in generators]
+    try:
+        yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
