@@ -56,6 +56,7 @@ def backend(
     def compile_and_report(graph: FxGraph, trace: GraphTrace) -> Compiled:
         for graphs in listeners:
             graphs.append(trace)
+            trace.is_kept = True
         with doing(f"compiling the {trace.kind} graph"):
             compiled = compile_graph(graph, settings, trace)
         return trace.keeping_inputs(compiled) if listeners else compiled
@@ -102,7 +103,8 @@ def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> Compil
             stages["simplified"] = run_passes(graph, options, decisions)
     if "ir" not in stages:
         with _stage("lowering"):
-            stages["ir"] = program = lower(stages["simplified"], options, target.supports)
+            program = lower(stages["simplified"], options, target.supports, trace.is_kept)
+            stages["ir"] = program
             decisions += program.decisions
     if "schedule" not in stages:
         with _stage("scheduling"):

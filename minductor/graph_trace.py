@@ -45,6 +45,7 @@ class GraphTrace:
     fallbacks: list[Fallback] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list, repr=False)
     inputs: list[Any] | None = field(default=None, repr=False)  # of its first call, not copied
+    is_kept: bool = field(default=False, repr=False)  # so stages record what only tools need
 
     def keeping_inputs(self, compiled: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
         """Wrap `compiled` so that its first call leaves its inputs here, for tools to rerun."""

@@ -1,4 +1,8 @@
-"""The element types that kernels compute in, and what a Python number becomes in each."""
+"""This module lists the element types, or *dtypes*, that generated code can compute in.
+
+It also says what a Python number becomes in each. Inductor's rules for dtypes are in
+`dtype_propagation.py`.
+"""
 
 import math
 
@@ -15,6 +19,7 @@ SUPPORTED = (*BOOL, *INTEGERS, *HALVES, *FLOATS)
 
 
 def computation_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which arithmetic on elements of `dtype` is done."""
     return torch.float32 if dtype in HALVES else dtype
 
 
@@ -23,7 +28,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def convert_number(number: float, dtype: torch.dtype) -> float:
-    """Round or wrap `number` as storing it in a tensor would."""
+    """Round or wrap `number` as storing it in a tensor would. In uint8, -1 becomes 255."""
     if dtype == torch.bool:
         return bool(number)
     if dtype in INTEGERS:
@@ -34,10 +39,12 @@ def convert_number(number: float, dtype: torch.dtype) -> float:
 
 
 def identity(reduction: ReductionType, dtype: torch.dtype) -> float:
-    """The value that a reduction starts from."""
-    if reduction in ("sum", "prod"):
-        return int(reduction == "prod")
-    if dtype == torch.bool:
+    """The value that a reduction starts from, which is the one that changes no result."""
+    if reduction == "sum":
+        return 0
+    if reduction == "prod":
+        return 1
+    if dtype == torch.bool:  # the minimum of bools is `all`, and the maximum is `any`
         return reduction == "min"
     if dtype in INTEGERS:
         return torch.iinfo(dtype).min if reduction == "max" else torch.iinfo(dtype).max

@@ -1,10 +1,16 @@
-"""What each scalar op means, in NumPy: the reference that other targets are tested against.
+"""This module runs a loop body with NumPy, and so defines what each scalar op means.
 
-A loop variable is an array of all its values, so a body is evaluated once for all iterations.
+A *loop body* is what one iteration does: it computes `Value`s, each one operation on single
+numbers, and then stores some of them in buffers. Here there is no loop. A loop variable is an array
+of all its values, so the body is evaluated once for all iterations:
+
+    for i in range(3):              i = np.array([0, 1, 2])
+        y[i] = x[2*i] + 1     ->    y[i] = x[2*i] + 1
+
+Every position is checked against its buffer. Generated code is tested against these results.
 Inductor has no counterpart: its loop IR can only be compiled.
 """
 
-import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -20,17 +26,28 @@ from .layout import Buffer
 from .symbols import Max, Min, Var
 from .values import Indirect, LoopBody, Store, Value
 
-Array = Any
-
+Array = Any  # a NumPy array, or one of NumPy's scalars
 
 # Ops that are missing here are math functions, or have the same name in NumPy.
 SPELLINGS: dict[str, Callable[..., Array]] = {
-    **{"sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "neg": np.negative},
-    **{"floordiv": np.floor_divide, "lshift": np.left_shift, "rshift": np.right_shift},
-    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
-    **{"gt": np.greater, "ge": np.greater_equal, "not_": np.invert},
-    **{"and_": np.bitwise_and, "or_": np.bitwise_or, "xor": np.bitwise_xor},
-    # Of two equal zeros, eager keeps the first.
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "neg": np.negative,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "not_": np.invert,
+    "and_": np.bitwise_and,
+    "or_": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    # A NaN, which is unequal to itself, wins. Of two equal zeros, PyTorch keeps the first.
     "maximum": lambda a, b: np.where((a < b) | (b != b), b, a),
     "minimum": lambda a, b: np.where((a > b) | (b != b), b, a),
 }
@@ -43,11 +60,12 @@ REDUCTIONS: dict[str, np.ufunc] = {
 
 
 def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
-    """NumPy has no bfloat16, so 16-bit floats are held as their bits."""
+    """The NumPy type that holds `dtype`. It has no bfloat16, so 16-bit floats are held as bits."""
     return np.dtype("int16" if dtype in HALVES else dtype_name(dtype))
 
 
 def convert(x: Array, source: torch.dtype, dtype: torch.dtype) -> Array:
+    """Convert the elements of `x` from `source` to `dtype`, exactly as PyTorch does."""
     if source == dtype:
         return x
     converted = torch.from_numpy(np.array(x)).view(source).to(dtype)
@@ -67,19 +85,22 @@ class Iterations:
         self.values: dict[Value, Array] = {}
 
     def run(self, body: LoopBody) -> int:
-        """Make the body's stores, and return the faults of its checks."""
+        """Make the body's stores. Return the faults of the checks that failed, a bit for each."""
         faults = 0
         with np.errstate(all="ignore"):
             for value in body.values:
                 args = [self.values[arg] for arg in value.args]
                 self.values[value] = np.asarray(self.compute(value, args))
-                if value.op == "check" and (self.active & ~args[1]).any():
-                    faults |= value.fault
+                if value.op == "check":
+                    _, ok = args
+                    if (self.active & ~ok).any():
+                        faults |= value.fault
             for store in body.stores:
                 self.store(store)
         return faults
 
     def index(self, expr: Expr) -> Array:
+        """Evaluate an integer formula at every iteration."""
         if isinstance(expr, Indirect):
             return self.values[expr.value]
         if isinstance(expr, Var):
@@ -87,13 +108,20 @@ class Iterations:
         if expr.is_Integer:
             return np.int64(int(expr))
         args = [self.index(arg) for arg in expr.args]
-        if expr.is_Add or expr.is_Mul:
-            return sum(args) if expr.is_Add else math.prod(args)
-        if isinstance(expr, Min | Max):
-            return (np.minimum if isinstance(expr, Min) else np.maximum)(*args)
-        return args[0] ** args[1] if expr.is_Pow else expr.compute(*args)
+        if expr.is_Add:
+            return sum(args)
+        if expr.is_Mul:
+            return math.prod(args)
+        if expr.is_Pow:
+            return args[0] ** args[1]
+        if isinstance(expr, Min):
+            return np.minimum(*args)
+        if isinstance(expr, Max):
+            return np.maximum(*args)
+        return expr.compute(*args)  # `FloorDiv` or `ModularIndexing`
 
     def compute(self, value: Value, args: list[Array]) -> Array:
+        """Evaluate one value at every iteration, given the arrays for its arguments."""
         match value.op:
             case "constant":
                 return np.array(value.number, numpy_dtype(value.dtype))
@@ -104,7 +132,8 @@ class Iterations:
             case "nonnegative":
                 return self.index(value.index) >= 0
             case "load":
-                places, mask = self.places(value.buffer, value.index, args[0] if args else True)
+                wanted = args[0] if args else True  # a load's argument is its mask
+                places, mask = self.places(value.buffer, value.index, wanted)
                 loaded = np.zeros(mask.shape, numpy_dtype(value.dtype))
                 loaded[mask] = self.memory[value.buffer][places]
                 return loaded
@@ -114,17 +143,21 @@ class Iterations:
                 return convert(args[0], value.args[0].dtype, value.dtype)
             case "bitcast":
                 return args[0].view(numpy_dtype(value.dtype))
-        return SPELLINGS.get(value.op, functools.partial(numpy_math.apply, value.op))(*args)
+        if value.op in SPELLINGS:
+            return SPELLINGS[value.op](*args)
+        return numpy_math.apply(value.op, *args)
 
     def places(self, buffer: Buffer, index: Expr, mask: Array) -> tuple[Array, Array]:
         """The positions that an access touches, and which iterations touch them."""
         mask = np.asarray(self.active & mask)
-        places = np.broadcast_to(self.index(index) + self.offsets.get(buffer, 0), mask.shape)[mask]
+        everywhere = self.index(index) + self.offsets.get(buffer, 0)
+        places = np.broadcast_to(everywhere, mask.shape)[mask]
         if ((places < 0) | (places >= len(self.memory[buffer]))).any():
             raise AssertionError(f"{buffer.name}[{index}] is outside the buffer")
         return places, mask
 
     def store(self, store: Store) -> None:
+        """Write, or accumulate, the store's value at every iteration that its mask allows."""
         written = True if store.mask is None else self.values[store.mask]
         places, mask = self.places(store.buffer, store.index, written)
         values = np.broadcast_to(self.values[store.value], mask.shape)[mask]

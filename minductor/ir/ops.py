@@ -1,13 +1,17 @@
-"""The scalar operations that an `inner_fn` is written in.
+"""This module has the operations on single numbers that formulas are written in.
 
-Nothing here promotes: the operands of an op have one dtype, and a change of dtype is an explicit
-`to_dtype`. A Python number takes the dtype of the value beside it. To add an op, declare it here
-and give each target its spelling. Inductor's list is `OpsHandler` in `ops_handler.py`.
+Calling one computes nothing. It returns a `Value`, which records the operation and its operands.
+So `ops.exp(ops.load(x, i)) + 1` builds the formula `exp(x[i]) + 1`, which a *target*, such as Numba
+or Triton, will later print as code. A *load* reads one element of a buffer, at an *index*, which is
+an integer formula of the loop variables.
+
+The operands of an op have one dtype, and a change of dtype is an explicit `to_dtype`. A Python
+number takes the dtype of the value beside it. To add an op, declare it here and give each target
+its spelling. Inductor's list is `OpsHandler`, in `ops_handler.py`.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import sympy
 import torch
@@ -20,6 +24,8 @@ from .layout import Buffer
 from .provenance import on_behalf_of
 from .simplify import simplify
 from .values import (
+    BUILDERS,
+    Detail,
     Indirect,
     LoopBody,
     ReductionType,
@@ -31,8 +37,17 @@ from .values import (
 
 # What a lowering may use, besides each name that `_declare` adds.
 __all__ = [
-    *("bitcast", "check", "combine", "constant", "in_range", "index_expr"),
-    *("indirect_indexing", "is_index", "masked", "to_dtype", "where"),
+    "bitcast",
+    "check",
+    "combine",
+    "constant",
+    "in_range",
+    "index_expr",
+    "indirect_indexing",
+    "is_index",
+    "masked",
+    "to_dtype",
+    "where",
 ]
 
 NUMBERS = (*INTEGERS, *FLOATS)
@@ -47,7 +62,7 @@ class ScalarOp:
     arity: int
     dtypes: tuple[torch.dtype, ...]
     cost: int
-    result: torch.dtype | None
+    result: torch.dtype | None  # None if it is the dtype of the operands
 
     def __call__(self, *operands: Operand) -> Value:
         values = _same_dtype(self.name, operands)
@@ -62,11 +77,19 @@ SCALAR_OPS: dict[str, ScalarOp] = {}
 
 
 def _declare(
-    names: str, arity: int, dtypes: tuple[torch.dtype, ...], cost: int = 1, result: Any = None
+    names: str,
+    arity: int,
+    dtypes: tuple[torch.dtype, ...],
+    cost: int = 1,
+    result: torch.dtype | None = None,
 ) -> list[ScalarOp]:
-    declared = [ScalarOp(name, arity, dtypes, cost, result) for name in names.split()]
-    SCALAR_OPS.update((op.name, op) for op in declared)
-    __all__.extend(names.split())
+    """Make an op for each of `names`, which takes `arity` operands of one of `dtypes`."""
+    declared = []
+    for name in names.split():
+        op = ScalarOp(name, arity, dtypes, cost, result)
+        SCALAR_OPS[name] = BUILDERS[name] = op
+        __all__.append(name)
+        declared.append(op)
     return declared
 
 
@@ -87,14 +110,19 @@ tanh, erf, sin, cos = _declare("tanh erf sin cos", 1, FLOATS, cost=30)
 tan, asin, acos, atan = _declare("tan asin acos atan", 1, FLOATS, cost=100)
 sinh, cosh, asinh, acosh, atanh = _declare("sinh cosh asinh acosh atanh", 1, FLOATS, cost=100)
 log2, log10, exp2, erfc, lgamma = _declare("log2 log10 exp2 erfc lgamma", 1, FLOATS, cost=100)
-power, fmod, atan2, hypot, nextafter = _declare("power fmod atan2 hypot nextafter", 2, FLOATS, 100)
+power, fmod, atan2, hypot = _declare("power fmod atan2 hypot", 2, FLOATS, cost=100)
+(nextafter,) = _declare("nextafter", 2, FLOATS, cost=100)
 
 
 def cost(value: Value) -> int:
-    return SCALAR_OPS[value.op].cost if value.op in SCALAR_OPS else int(value.op != "constant")
+    """Roughly how many instructions `value` takes, without counting its operands."""
+    if value.op in SCALAR_OPS:
+        return SCALAR_OPS[value.op].cost
+    return 0 if value.op == "constant" else 1
 
 
 def constant(number: float, dtype: torch.dtype) -> Value:
+    """`number` as a value, rounded or wrapped to fit `dtype`."""
     if dtype in HALVES:
         return to_dtype(constant(number, torch.float32), dtype)
     return make("constant", dtype, detail=convert_number(number, dtype))
@@ -111,6 +139,7 @@ def in_range(index: Expr, start: Expr | int, stop: Expr | int) -> Value:
 
 
 def nonnegative(index: Expr) -> Value:
+    """`index >= 0`, as a bool value."""
     return make("nonnegative", torch.bool, index=sympy.sympify(index))
 
 
@@ -120,10 +149,12 @@ def host_scalar(source: str, dtype: torch.dtype) -> Value:
 
 
 def load(buffer: Buffer, index: Expr) -> Value:
+    """The element of `buffer` at position `index` of its memory."""
     return make("load", buffer.dtype, index=index, detail=buffer)
 
 
 def to_dtype(x: Value, dtype: torch.dtype) -> Value:
+    """Convert `x` to `dtype`, as `Tensor.to` does."""
     if dtype not in SUPPORTED:
         raise TypeError(f"kernels cannot compute in {dtype}")
     if x.dtype == dtype:
@@ -135,7 +166,7 @@ def to_dtype(x: Value, dtype: torch.dtype) -> Value:
 
 def bitcast(x: Value, dtype: torch.dtype) -> Value:
     """The same bits as another 32-bit or 64-bit type."""
-    if dtype.itemsize != x.dtype.itemsize or dtype.itemsize < 4:
+    if dtype.itemsize != x.dtype.itemsize or dtype.itemsize < torch.int32.itemsize:
         raise TypeError(f"cannot bitcast {x.dtype} to {dtype}")
     return make("bitcast", dtype, x)
 
@@ -149,7 +180,7 @@ def where(condition: Value, a: Operand, b: Operand) -> Value:
 
 
 def combine(reduction: ReductionType, a: Value, b: Value) -> Value:
-    """One step of a reduction."""
+    """One step of a reduction: the sum, product, maximum or minimum of two values."""
     if a.dtype in HALVES:
         wide = combine(reduction, to_dtype(a, torch.float32), to_dtype(b, torch.float32))
         return to_dtype(wide, a.dtype)
@@ -159,7 +190,10 @@ def combine(reduction: ReductionType, a: Value, b: Value) -> Value:
 
 
 def check(value: Value, ok: Value, fault: int) -> Value:
-    """`value`; but if it is used and `ok` is false, the kernel raises once it has finished."""
+    """Return `value`, with a test attached. If `ok` is false, the kernel raises `fault` at its end.
+
+    Use the result in place of `value`. A check whose result is unused never reaches the kernel.
+    """
     if fault not in FAULT_NAMES or ok.dtype != torch.bool:
         raise TypeError("ops.check takes a value, a bool value, and BAD_INDEX or ZERO_DIVISION")
     return make("check", value.dtype, value, ok, detail=fault)
@@ -175,24 +209,37 @@ def indirect_indexing(value: Value, size: Expr) -> Expr:
 
 
 def is_index(value: Value, size: Expr) -> Value:
+    """`0 <= value < size`, as a bool value."""
     return (value >= 0) & (value < index_expr(size))
 
 
 def masked(mask: Value, value: Value, other: Operand) -> Value:
-    """`value` where `mask` holds. Elsewhere it is `other`, and `value` neither loads nor faults."""
+    """Choose `value` where `mask` holds. Elsewhere choose `other`, and skip the loads of `value`.
 
-    def guard(v: Value) -> Value:
-        if v.op == "load":
-            narrower = mask & v.args[0] if v.args else mask
-            return make("load", v.dtype, narrower, index=v.index, detail=v.buffer)
-        return check(v.args[0], v.args[1] | ~mask, v.fault) if v.op == "check" else v
+    With the mask `i >= 1`, the formula `x[i - 1] * 2` becomes
+
+        where(i >= 1, (x[i - 1] if i >= 1 else 0) * 2, other)
+
+    and so `x[-1]` is never read. Nor do the checks in `value` fail where the mask is false.
+    """
+
+    def under_mask(part: Value) -> Value:
+        if part.op == "load":  # a load's argument, if it has one, is its mask
+            narrower = mask & part.args[0] if part.args else mask
+            return make("load", part.dtype, narrower, index=part.index, detail=part.buffer)
+        if part.op == "check":
+            checked, ok = part.args
+            return check(checked, ok | ~mask, part.fault)
+        return part
 
     if mask.op == "constant":
         return where(mask, value, other)
-    return where(mask, _rebuild(in_order([value]), {}, guard)[value], other)
+    rebuilt = _rebuild(in_order([value]), {}, under_mask)
+    return where(mask, rebuilt[value], other)
 
 
 def _same_dtype(name: str, operands: tuple[Operand, ...]) -> list[Value]:
+    """Check that the operands of `ops.name` have one dtype, and make its numbers constants."""
     for operand in operands:
         if not isinstance(operand, Value | int | float):
             raise TypeError(f"ops.{name} takes values and numbers, not {type(operand).__name__}")
@@ -205,64 +252,86 @@ def _same_dtype(name: str, operands: tuple[Operand, ...]) -> list[Value]:
     return [o if isinstance(o, Value) else constant(o, dtype) for o in operands]
 
 
-def make(op: str, dtype: torch.dtype, *args: Value, index: Any = None, detail: Any = None) -> Value:
-    """The value for an instruction, after folding the conditions that are already known."""
+# Making and remaking values.
+
+
+def make(
+    op: str, dtype: torch.dtype, *args: Value, index: Expr = None, detail: Detail = None
+) -> Value:
+    """Return the value for an operation, or a simpler one that is known to equal it."""
     if index is not None:
         index = simplify(index)
+    folded = _fold(op, dtype, args, index, detail)
+    return intern(op, dtype, args, index, detail) if folded is None else folded
+
+
+def _fold(
+    op: str, dtype: torch.dtype, args: tuple[Value, ...], index: Expr, detail: Detail
+) -> Value | None:
+    """Work out now what need not wait for the kernel. Return None if nothing is known."""
     known = [arg.number if arg.op == "constant" else None for arg in args]
-    if op == "index_expr" and index.is_Integer:
-        return constant(int(index), dtype)
-    if op == "to_dtype" and known[0] is not None and dtype in FLOATS:
-        return constant(known[0], dtype)
-    if op == "nonnegative" and (known_le(0, index) or known_le(index, -1)):
-        return constant(known_le(0, index), dtype)
-    if op == "where" and known[0] is not None:
-        return args[1] if known[0] else args[2]
-    if op == "not_" and isinstance(known[0], bool):
-        return constant(not known[0], dtype)
-    if op in ("and_", "or_") and dtype == torch.bool:
-        for side in (0, 1):
-            if known[side] is not None:  # x & True -> x, and x & False -> False
-                return args[1 - side] if known[side] == (op == "and_") else args[side]
-    if op == "load" and args and known[0] is not None:
-        return load(detail, index) if known[0] else constant(0, dtype)
-    if op == "check" and known[1]:
-        return args[0]
-    return intern(op, dtype, args, index, detail)
+    match op:
+        case "index_expr" if index.is_Integer:
+            return constant(int(index), dtype)
+        case "to_dtype" if known[0] is not None and dtype in FLOATS:
+            return constant(known[0], dtype)
+        case "nonnegative" if known_le(0, index):
+            return constant(True, dtype)
+        case "nonnegative" if known_le(index, -1):
+            return constant(False, dtype)
+        case "where" if known[0] is not None:  # where(True, a, b) = a
+            return args[1] if known[0] else args[2]
+        case "not_" if isinstance(known[0], bool):
+            return constant(not known[0], dtype)
+        case "and_" | "or_" if dtype == torch.bool:
+            neutral = op == "and_"  # x & True = x, and x | False = x
+            for fixed, other in ((args[0], args[1]), (args[1], args[0])):
+                if fixed.op == "constant":
+                    return other if fixed.number == neutral else fixed
+        case "load" if args and known[0] is not None:  # its mask is always true, or always false
+            return make(op, dtype, index=index, detail=detail) if known[0] else constant(0, dtype)
+        case "check" if known[1]:  # it cannot fail
+            return args[0]
+    return None
 
 
 def rewrite(
     body: LoopBody, mapping: Mapping[Expr, Expr], change: Callable[[Value], Value] = lambda v: v
 ) -> LoopBody:
-    """`body` with loop variables replaced by `mapping`, and each value passed through `change`."""
+    """Copy `body`, with loop variables replaced by `mapping` and each value passed to `change`.
+
+    With the mapping {i: 4*a + b}, `y[i] = x[i // 4]` becomes `y[4*a + b] = x[a]`, if b is below 4.
+    """
     new = _rebuild(body.values, mapping, change)
-    return LoopBody(
-        tuple(
-            replace(
-                store,
-                index=simplify(_substitute(store.index, mapping, new)),
-                value=new[store.value],
-                mask=None if store.mask is None else new[store.mask],
-            )
-            for store in body.stores
-        )
-    )
+    stores = []
+    for store in body.stores:
+        index = simplify(_substitute(store.index, mapping, new))
+        mask = None if store.mask is None else new[store.mask]
+        stores.append(replace(store, index=index, value=new[store.value], mask=mask))
+    return LoopBody(tuple(stores))
 
 
 def _rebuild(
     values: list[Value], mapping: Mapping[Expr, Expr], change: Callable[[Value], Value]
 ) -> dict[Value, Value]:
+    """Map each of `values`, which come after their operands, to what `rewrite` makes of it."""
     new: dict[Value, Value] = {}
-    for v in values:
-        args = tuple(new[arg] for arg in v.args)
-        index = None if v.index is None else _substitute(v.index, mapping, new)
-        same = index == v.index and args == v.args
-        with on_behalf_of(v.node):
-            made = v if same else make(v.op, v.dtype, *args, index=index, detail=v.detail)
-            new[v] = made if made in args else change(made)  # folded to an operand: changed already
+    for old in values:
+        args = tuple(new[arg] for arg in old.args)
+        index = None if old.index is None else _substitute(old.index, mapping, new)
+        with on_behalf_of(old.node, old.graph):
+            if index == old.index and args == old.args:
+                made = old
+            else:
+                made = make(old.op, old.dtype, *args, index=index, detail=old.detail)
+            # If it was folded into one of its arguments, `change` has seen that already.
+            new[old] = made if made in args else change(made)
     return new
 
 
 def _substitute(index: Expr, mapping: Mapping[Expr, Expr], new: dict[Value, Value]) -> Expr:
-    moved = {var: Indirect.of(new[var.value], var.size) for var in indirect_variables(index)}
-    return index.xreplace({**mapping, **moved})
+    """Apply `mapping` to an index, and replace the values that it uses by their `new` ones."""
+    replacements = dict(mapping)
+    for var in indirect_variables(index):
+        replacements[var] = Indirect.of(new[var.value], var.size)
+    return index.xreplace(replacements)

@@ -1,33 +1,43 @@
-"""A lowered graph: a list of loop nests and ATen calls that read and write buffers.
+"""This module defines a `Program`, which is what lowering makes of a graph.
+
+A program is a list of operations that read and write *buffers*, which are tensors in memory. An
+operation is either a nest of loops (`ComputedBuffer`) or a call to ATen, PyTorch's own library of
+operators (`ExternKernel`). `(x @ w).relu()` becomes one of each:
+
+    buf0 = aten.mm(x, w)
+    for i0 in range(4):
+        for i1 in range(8):
+            buf1[8*i0 + i1] = relu(buf0[8*i0 + i1])
 
 Run in order, one at a time, they compute the graph. All that the scheduler does afterwards is an
-optimisation of this list. Inductor keeps it in `GraphLowering.operations`, in `graph.py`.
+optimisation of this list. The *wrapper* is the generated Python function that will run them.
+Inductor keeps the list in `GraphLowering.operations`, in `graph.py`.
 """
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import torch
+from sympy import Expr
 from torch.utils._pytree import tree_leaves
 
 from ..options import Options
 from ..records import Decision, Origin
 from .dtypes import identity
-from .layout import Buffer, ReinterpretView
+from .layout import Buffer, ReinterpretView, TensorType
 from .lines import BLANK, Line, belonging_to, nodes_of, text_of
 from .printer import BodyPrinter, argument_text, declaration, in_loops, operator_names
+from .provenance import graph_numbers
 from .symbols import LoopVar
-from .values import LoopBody, Store
+from .values import LoopBody, Store, Value
 
 Binding = tuple[str, str]  # a symbol's name, and Python source that reads it off a real tensor
-
-LIBRARY_CALL = "ATen has a tuned library kernel for it"
 
 
 @dataclass(frozen=True)
@@ -41,8 +51,15 @@ class HostScalar:
         return self.source
 
 
+# A symbolic integer, a symbolic float or bool, or a plain number.
+Scalar: TypeAlias = Expr | HostScalar | float
+
+
 class AliasView(ReinterpretView):
-    """A view that PyTorch must know to be one, as the caller may hold its buffer's other views."""
+    """A tensor that must be made as a true PyTorch view of its buffer.
+
+    The caller may hold other views of the same memory, and autograd has to know that they share it.
+    """
 
 
 @dataclass(frozen=True)
@@ -65,8 +82,10 @@ class ComputedBuffer:
     outer: tuple[LoopVar, ...]
     inner: tuple[LoopVar, ...]
     body: LoopBody
-    origins: tuple[Origin, ...]
-    is_scatter: bool = False
+    origins: tuple[Origin, ...]  # the FX nodes whose work it does
+    is_scatter: bool = False  # the place that it writes to comes from data
+    # What the indices of its loads and its store were simplified from. Only a trace has these.
+    unsimplified: Mapping[Value | Store, Expr] = field(default_factory=dict, repr=False)
 
     @property
     def store(self) -> Store:
@@ -95,23 +114,19 @@ class ExternKernel:
     """A call that the wrapper makes to ATen, with real tensors."""
 
     name: str
-    operator: Any
+    operator: Any  # one of PyTorch's operators, or a Python callable
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    results: dict[str, Any]  # a place in the returned value, such as "[0]" -> what is there
+    results: dict[str, Buffer | Scalar]  # by the subscripts that reach each, such as "[0]"
     origins: tuple[Origin, ...]
-    reason: str
+    reason: str  # why it is not a loop nest, for people to read
     bindings: tuple[Binding, ...] = ()  # the sizes that only its results reveal
     mutates: tuple[Buffer, ...] = ()
     has_effect: bool = False  # it must run, and in order, even if nothing uses its results
     is_barrier: bool = False  # it reveals or checks a size, so nothing may move ahead of it
     writes_out: bool = False  # it fills a buffer that the wrapper allocates, passed as `out=`
-
-    @property
-    def may_keep_operands(self) -> bool:
-        """Whether the memory of an operand or a result could be in use elsewhere after the call."""
-        is_aten = getattr(self.operator, "namespace", None) == "aten"
-        return not (is_aten and self.reason == LIBRARY_CALL)
+    # Whether the memory of an operand or a result could still be in use elsewhere after the call.
+    may_keep_operands: bool = True
 
     @property
     def reads(self) -> list[Buffer]:
@@ -135,8 +150,14 @@ Operation = ComputedBuffer | ExternKernel
 
 
 def buffers_in(arguments: Any) -> list[Buffer]:
-    leaves = [a.buffer if isinstance(a, ReinterpretView) else a for a in tree_leaves(arguments)]
-    return [leaf for leaf in leaves if isinstance(leaf, Buffer)]
+    """Find the buffers in a nest of lists, tuples and dicts, and those that its views are of."""
+    buffers = []
+    for leaf in tree_leaves(arguments):
+        if isinstance(leaf, ReinterpretView):
+            buffers.append(leaf.buffer)
+        elif isinstance(leaf, Buffer):
+            buffers.append(leaf)
+    return buffers
 
 
 @dataclass(repr=False)
@@ -144,23 +165,28 @@ class Program:
     """The loop IR of one graph. Lowering fills it in, and no later stage changes it."""
 
     options: Options
-    inputs: dict[str, Any] = field(default_factory=dict)  # name -> buffer or scalar
-    bindings: list[Binding] = field(default_factory=list)
-    constants: dict[Buffer, Any] = field(default_factory=dict)
+    inputs: dict[str, Buffer | Scalar] = field(default_factory=dict)  # by name
+    bindings: list[Binding] = field(default_factory=list)  # the sizes that the inputs reveal
+    constants: dict[Buffer, object] = field(default_factory=dict)  # real tensors, or subgraphs
     operations: list[Operation] = field(default_factory=list)
-    outputs: list[Any] = field(default_factory=list)
+    outputs: list[ReinterpretView | Buffer | Scalar | None] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
-    numbers: dict[str, Iterator[int]] = field(default_factory=dict)
-    # A size is known from the start, or else after a barrier. Its checks are made just then.
+    numbers: dict[str, Iterator[int]] = field(default_factory=dict)  # for `new_name`
+    # A size is known from the start (the key None), or else after a barrier. Its checks are made
+    # just then. Each inner dict is a set that keeps its order.
     checks: dict[ExternKernel | None, dict[SizeCheck, None]] = field(default_factory=dict)
     last_barrier: ExternKernel | None = None
     input_nodes: dict[str, str] = field(default_factory=dict)  # an input's name -> its FX node's
     output_node: str = ""
+    graph: int = field(default_factory=lambda: next(graph_numbers))  # which its values carry
 
     def new_name(self, prefix: str) -> str:
-        return f"{prefix}{next(self.numbers.setdefault(prefix, itertools.count()))}"
+        """Return the next unused name of a series: buf0, buf1 and so on."""
+        counter = self.numbers.setdefault(prefix, itertools.count())
+        return f"{prefix}{next(counter)}"
 
     def add_checks(self, checks: list[SizeCheck]) -> None:
+        """Have the wrapper make these checks as soon as all the sizes so far are known."""
         self.checks.setdefault(self.last_barrier, {}).update(dict.fromkeys(checks))
 
     @property
@@ -194,32 +220,43 @@ class Program:
         return text_of(self.lines)
 
 
+class SizeFacts(Protocol):
+    """What is known of one graph's sizes in every call. lowering/sizes.py provides it."""
+
+    def always_equal(self, a: Expr, b: Expr) -> bool: ...
+
+    def always_above(self, size: Expr, number: int) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Site:
-    """Where lowering is: the program so far, and the FX node in hand."""
+    """The point that lowering has reached, for the code that is not given it as an argument."""
 
     program: Program
-    origins: tuple[Origin, ...]
-    sizes: Any  # the graph's `Sizes`, which knows what Dynamo's guards say about them
-    result: Any = None  # the `TensorType`s that the node must produce
+    origins: tuple[Origin, ...]  # the FX nodes inlined into the node in hand, and last that node
+    sizes: SizeFacts
+    result: TensorType | Sequence[TensorType] | None = None  # what the node must produce
 
 
 _site: ContextVar[Site] = ContextVar("site")
 
 
 def current_site() -> Site:
-    if (site := _site.get(None)) is None:
+    site = _site.get(None)
+    if site is None:
         raise RuntimeError("tensors of the loop IR can only be made or realized inside a lowering")
     return site
 
 
 def is_lowering_other_than(node: str) -> bool:
+    """Whether some node is being lowered, and it is not the one named."""
     site = _site.get(None)
     return site is not None and site.origins[-1].node != node
 
 
 @contextlib.contextmanager
 def lowering_at(site: Site) -> Iterator[None]:
+    """Make `site` the current one inside this block."""
     token = _site.set(site)
     try:
         yield

@@ -1,4 +1,9 @@
-"""The language of sizes and indices: sympy polynomials, with four integer functions.
+"""This module defines the integer formulas in which sizes and indices are written.
+
+An *index* says which element a loop touches, as `s*i + j // 2` does. It is an expression of sympy,
+a library for algebra, made of whole numbers, variables, sums, products and four functions:
+`FloorDiv`, `ModularIndexing`, `Min` and `Max`. A variable is either a `LoopVar`, such as `i`, or a
+`SizeVar`, such as `s`, which is a size that is not known until the compiled function is called.
 
 Every variable carries its own range, so an expression can be simplified with no context.
 Inductor keeps ranges in tables beside its expressions, in `sizevars.py`.
@@ -7,6 +12,7 @@ Inductor keeps ranges in tables beside its expressions, in `sizevars.py`.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -18,7 +24,8 @@ Index = Sequence[Expr]  # one expression for each dimension
 ZERO, ONE = Integer(0), Integer(1)
 
 # Expressions are immutable and recur all over a graph, so functions of them are worth caching.
-cached = functools.lru_cache(maxsize=1 << 15, typed=True)
+CACHE_SIZE = 2**15
+cached = functools.lru_cache(maxsize=CACHE_SIZE, typed=True)
 
 
 class Var(sympy.Symbol):
@@ -27,17 +34,19 @@ class Var(sympy.Symbol):
     __slots__ = ("hint", "lower", "upper")
 
     @classmethod
-    def create(cls, name: str, lower: Any, upper: Any, hint: int = 0) -> Any:
-        self = sympy.Symbol.__xnew__(cls, name, integer=True)
-        self.lower, self.upper, self.hint = sympy.sympify(lower), sympy.sympify(upper), hint
-        return self
+    def create(cls, name: str, lower: Expr | int, upper: Expr | int, hint: int = 0) -> Any:
+        # The usual constructor would return a cached symbol of the same name, with another range.
+        var = sympy.Symbol.__xnew__(cls, name, integer=True)
+        var.lower, var.upper, var.hint = sympy.sympify(lower), sympy.sympify(upper), hint
+        return var
 
-    def _hashable_content(self) -> tuple[Any, ...]:
+    def _hashable_content(self) -> tuple[str, Expr, Expr, int]:
+        """What sympy compares to tell whether two variables are the same."""
         return self.name, self.lower, self.upper, self.hint
 
 
 class SizeVar(Var):
-    """A size that is fixed during one call. Its name is Python source that the wrapper can run.
+    """A size that is fixed during one call. Its name is Python source that gives its value.
 
     `hint` is the value seen when tracing. It may steer speed, but never decide a result.
     """
@@ -57,12 +66,16 @@ class LoopVar(Var):
 
 @cached
 def loop_var(name: str, size: Expr) -> LoopVar:
+    """The variable of the loop `for name in range(size)`."""
     return LoopVar.create(name, 0, size - 1)
 
 
 def loop_vars(prefix: str, sizes: Iterable[Expr]) -> tuple[Expr, ...]:
     """An index that runs over `sizes`. A dimension of size 1 needs no loop, and gets a plain 0."""
-    return tuple(ZERO if n == 1 else loop_var(f"{prefix}{k}", n) for k, n in enumerate(sizes))
+    index = []
+    for dim, size in enumerate(sizes):
+        index.append(ZERO if size == 1 else loop_var(f"{prefix}{dim}", size))
+    return tuple(index)
 
 
 class IntegerFunction(sympy.Function):
@@ -73,7 +86,10 @@ class IntegerFunction(sympy.Function):
 
     @classmethod
     def eval(cls, *args: Expr) -> Expr | None:
-        return Integer(cls.compute(*map(int, args))) if all(a.is_Integer for a in args) else None
+        """sympy calls this as the function is applied. None leaves it as a formula."""
+        if all(arg.is_Integer for arg in args):
+            return Integer(cls.compute(*map(int, args)))
+        return None
 
 
 class FloorDiv(IntegerFunction):
@@ -101,7 +117,7 @@ class Max(IntegerFunction):
 
 
 def check_spellable(expr: Expr) -> None:
-    """Python's `/`, `//` and `%` make kinds of sympy expression that kernels do not have."""
+    """Reject what kernels cannot compute, such as what Python's `/`, `//` and `%` make in sympy."""
     is_power = expr.is_Pow and expr.exp.is_Integer and expr.exp > 0
     is_plain = expr.is_Integer or expr.is_Symbol or expr.is_Add or expr.is_Mul or is_power
     if not (is_plain or isinstance(expr, IntegerFunction)):
@@ -112,6 +128,7 @@ def check_spellable(expr: Expr) -> None:
 
 
 def ceil_div(x: Expr, divisor: Expr | int) -> Expr:
+    """`x / divisor`, rounded up."""
     return FloorDiv(x + divisor - 1, divisor)
 
 
@@ -121,6 +138,7 @@ def product(sizes: Iterable[Expr]) -> Expr:
 
 @cached
 def variables(expr: Expr) -> frozenset[Var]:
+    """The variables that `expr` uses."""
     if isinstance(expr, Var):
         return frozenset([expr])
     return frozenset().union(*map(variables, expr.args))
@@ -143,26 +161,35 @@ def hint(size: Expr) -> int:
 
 @cached
 def linear_terms(expr: Expr) -> dict[Expr, Expr]:
-    """`expr` as {term that varies: its coefficient}. The constant part is the coefficient of 1."""
+    """Map each part of a sum that varies with the loops to its coefficient, which does not.
+
+    `s*i + i + 3*(j // 2) + 5` gives {i: s + 1, j // 2: 3, 1: 5}.
+    """
     terms: dict[Expr, Expr] = {}
     for term in sympy.Add.make_args(expand(expr)):
         factors = sympy.Mul.make_args(term)
-        varying = product(f for f in factors if varies(f))
-        terms[varying] = terms.get(varying, ZERO) + product(f for f in factors if not varies(f))
+        varying = product(factor for factor in factors if varies(factor))
+        coefficient = product(factor for factor in factors if not varies(factor))
+        terms[varying] = terms.get(varying, ZERO) + coefficient
     return {term: coefficient for term, coefficient in terms.items() if coefficient != 0}
 
 
 @cached
 def expand(expr: Expr) -> Expr:
-    """Multiply out. Unlike `sympy.expand`, this leaves the inside of a function alone."""
+    """Multiply out, so that `s*(i + 1)` is `s*i + s`. The inside of a function is left alone."""
     if expr.is_Add:
         return sympy.Add(*map(expand, expr.args))
-    if expr.is_Mul or (expr.is_Pow and expr.base.is_Add):
-        terms = [ONE]
-        for factor in expr.args if expr.is_Mul else [expr.base] * int(expr.exp):
-            terms = [a * b for a in terms for b in sympy.Add.make_args(expand(factor))]
-        return sympy.Add(*terms)
-    return expr
+    if expr.is_Mul:
+        factors = expr.args
+    elif expr.is_Pow and expr.base.is_Add:
+        factors = [expr.base] * int(expr.exp)
+    else:
+        return expr
+    terms = [ONE]
+    for factor in factors:
+        pairs = itertools.product(terms, sympy.Add.make_args(expand(factor)))
+        terms = [a * b for a, b in pairs]
+    return sympy.Add(*terms)
 
 
 def index_text(
@@ -170,40 +197,55 @@ def index_text(
     name: Callable[[Var], str] = lambda var: var.name,
     function: Callable[[Expr, list[str]], str | None] = lambda expr, args: None,
 ) -> str:
-    """`expr` as Python source. A target may give its own spelling of a variable or a function."""
+    """Write `expr` as Python source. A target may give its own spelling of a variable or function.
 
-    def factor(e: Expr) -> str:
-        bare = e.is_Atom or isinstance(e, Min | Max)
-        return text(e) if bare else f"({text(e)})"
+    `function` is given a function and the text of its arguments. It returns None for the usual one.
+    """
 
     @functools.cache
-    def text(e: Expr) -> str:
-        check_spellable(e)
-        if isinstance(e, Var):
-            return name(e)
-        if e.is_Integer:
-            return str(e)
-        if e.is_Add:
-            terms = sorted(e.args, key=_reading_order)
+    def text(part: Expr) -> str:
+        check_spellable(part)
+        if isinstance(part, Var):
+            return name(part)
+        if part.is_Integer:
+            return str(part)
+        if part.is_Add:
+            terms = sorted(part.args, key=_reading_order)
             return " + ".join(map(text, terms)).replace("+ -", "- ")
-        if e.is_Mul:
-            return "*".join(map(factor, e.args)).replace("-1*", "-", int(e.args[0] == -1))
-        if e.is_Pow:
-            return "*".join([factor(e.base)] * int(e.exp))
-        args = [text(argument) for argument in e.args]
-        if spelled := function(e, args):
+        if part.is_Mul and part.args[0] == -1:
+            return "-" + "*".join(map(factor, part.args[1:]))
+        if part.is_Mul:
+            return "*".join(map(factor, part.args))
+        if part.is_Pow:
+            return "*".join([factor(part.base)] * int(part.exp))
+        return function_text(part)
+
+    def function_text(call: Expr) -> str:
+        args = [text(arg) for arg in call.args]
+        if spelled := function(call, args):
             return spelled
-        if isinstance(e, Min | Max):
-            return f"{type(e).__name__.lower()}({', '.join(args)})"
+        if isinstance(call, Min):
+            return f"min({', '.join(args)})"
+        if isinstance(call, Max):
+            return f"max({', '.join(args)})"
+        if isinstance(call, FloorDiv):
+            x, divisor = map(division_operand, call.args)
+            return f"{x} // {divisor}"
+        x, divisor, modulus = map(division_operand, call.args)
+        return f"{x} % {modulus}" if divisor == "1" else f"{x} // {divisor} % {modulus}"
+
+    def factor(part: Expr) -> str:
+        needs_brackets = not (part.is_Atom or isinstance(part, Min | Max))
+        return f"({text(part)})" if needs_brackets else text(part)
+
+    def division_operand(part: Expr) -> str:
         # A bare -1 would become a subtraction, and 0 - 1 // 2 is not 0 + -1 // 2.
-        x, divisor, *modulus = (f"({a})" if a.is_Integer and a < 0 else factor(a) for a in e.args)
-        quotient = x if modulus and divisor == "1" else f"{x} // {divisor}"
-        return " % ".join([quotient, *modulus])
+        return f"({part})" if part.is_Integer and part < 0 else factor(part)
 
     return text(expr)
 
 
-def _reading_order(term: Expr) -> tuple[bool, list[str]]:
-    """Loop variables by name, then sizes, then the constant."""
+def _reading_order(term: Expr) -> tuple[bool, bool, list[str]]:
+    """Sort the terms of a sum: loop variables by name, then sizes, then the number."""
     names = sorted(var.name for var in variables(term) if isinstance(var, LoopVar))
-    return not names, names or [str(term.is_Integer)]
+    return term.is_Integer, not names, names

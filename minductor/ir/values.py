@@ -1,8 +1,17 @@
-"""Scalar expressions, and the loop bodies made of them.
+"""This module defines the formula for one element of a tensor, and loop bodies made of those.
 
-A `Value` is one typed instruction, and its operands are the values before it. Equal instructions
-are the same object, so common subexpressions never arise. A `LoopBody` lists its values in order,
-which is the form that every later stage reads. Inductor's is `loop_body.py`.
+A `Value` is one operation on single numbers, with a dtype. Its operands are other values, so it
+stands for a whole formula. `(x[i] + 1) * (x[i] + 1)` is four values:
+
+    v0 = load x[i]
+    v1 = constant 1
+    v2 = add v0 v1
+    v3 = mul v2 v2
+
+There is only one `add`, because `intern` never makes the same value twice. That is called
+*hash-consing*. A `Store` writes a value to memory. A `LoopBody` is the stores of one iteration of a
+loop, and lists the values that they need in order, which is the form that later stages read.
+Inductor's is `LoopBody`, in `loop_body.py`.
 """
 
 from __future__ import annotations
@@ -10,28 +19,32 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, cast
+from typing import Literal, cast
 
 import torch
 from sympy import Expr
 
 from .layout import Buffer
-from .provenance import current_node
+from .provenance import NO_GRAPH, NO_NODE, current_owner
 from .symbols import LoopVar, variables
 
 ReductionType = Literal["sum", "prod", "max", "min"]
 Detail = Buffer | bool | int | float | str | None
 
+# The function that builds each op, by name. ops.py, which builds on this module, fills it in.
+BUILDERS: dict[str, Callable[..., Value]] = {}
 
-def _operator(name: str, swap: bool = False) -> Any:
-    def apply(*operands: Value | float) -> Value:
-        from . import ops  # which builds on this module
 
-        return getattr(ops, name)(*(operands[::-1] if swap else operands))
+def _operator(name: str) -> Callable[..., Value]:
+    """Make a method such as `__sub__`, by which `a - b` means `ops.sub(a, b)`."""
+    return lambda *operands: BUILDERS[name](*operands)
 
-    return apply
+
+def _reflected(name: str) -> Callable[..., Value]:
+    """Make a method such as `__rsub__`, which Python calls for `1 - b` with `b` first."""
+    return lambda right, left: BUILDERS[name](left, right)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,15 +56,17 @@ class Value:
     args: tuple[Value, ...]
     index: Expr  # the address of a load, or the integer that an index op stands for; else None
     detail: Detail  # its `buffer`, `number`, `fault` or `source`, if its op has one
-    serial: int
-    node: str  # the FX node that first needed it
+    serial: int  # values are numbered in the order in which they are made
+    node: str  # the FX node that first needed it; none for a constant
+    graph: int  # the number of that node's graph
 
-    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", swap=True)
-    __truediv__, __rtruediv__ = _operator("truediv"), _operator("truediv", swap=True)
-    __and__, __or__, __xor__ = map(_operator, ("and_", "or_", "xor"))
-    __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
+    __add__, __radd__ = _operator("add"), _reflected("add")
+    __sub__, __rsub__ = _operator("sub"), _reflected("sub")
+    __mul__, __rmul__ = _operator("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _operator("truediv"), _reflected("truediv")
+    __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
+    __lt__, __le__ = _operator("lt"), _operator("le")
+    __gt__, __ge__ = _operator("gt"), _operator("ge")
     __neg__, __invert__ = _operator("neg"), _operator("not_")
 
     def __bool__(self) -> bool:
@@ -87,51 +102,74 @@ class Value:
     @functools.cached_property
     def operands(self) -> tuple[Value, ...]:
         """Its arguments, and the values that its index is computed from."""
-        return *self.args, *(var.value for var in indirect_variables(self.index))
+        return self.args + _values_in(self.index)
 
 
-_values: weakref.WeakValueDictionary[Any, Value] = weakref.WeakValueDictionary()
+# Every value that is in use, in any graph.
+_interned: weakref.WeakValueDictionary[Hashable, Value] = weakref.WeakValueDictionary()
 _serials = itertools.count()
 
 
-def intern(op: str, dtype: torch.dtype, args: tuple[Value, ...], index: Any, detail: Any) -> Value:
-    # repr tells 0.0 from -0.0, and makes NaN equal to itself.
-    key = (
-        op,
-        dtype,
-        tuple(a.serial for a in args),
-        index,
-        repr(detail) if op == "constant" else detail,
-    )
-    if (value := _values.get(key)) is None:
-        value = Value(op, dtype, args, index, detail, next(_serials), current_node.get())
-        _values[key] = value
+def intern(
+    op: str, dtype: torch.dtype, args: tuple[Value, ...], index: Expr | None, detail: Detail
+) -> Value:
+    """Return the value with these fields, and make it only if it does not exist yet.
+
+    Two graphs must not share a value, or the second would find the first one's `node` on it.
+    Constants are the exception, and so they belong to no node.
+    """
+    node, graph = current_owner.get()
+    key: tuple[Hashable, ...]
+    if op == "constant":
+        node, graph = NO_NODE, NO_GRAPH
+        key = (op, dtype, repr(detail))  # repr tells 0.0 from -0.0, and makes NaN equal to itself
+    else:
+        key = (op, dtype, tuple(arg.serial for arg in args), index, detail)
+        # A load's buffer ties it to one graph, as does an argument that is not a constant.
+        if op != "load" and all(arg.op == "constant" for arg in args):
+            key += (graph,)
+
+    value = _interned.get(key)
+    if value is None:
+        value = Value(op, dtype, args, index, detail, next(_serials), node, graph)
+        _interned[key] = value
     return value
 
 
 class Indirect(LoopVar):
-    """A computed value used in an index, as `ids[i]` is in `table[ids[i]]`."""
+    """A computed value used as a variable of an index, as `ids[i]` is in `table[ids[i]]`."""
 
     value: Value
 
     @staticmethod
     def of(value: Value, size: Expr) -> Indirect:
-        self = Indirect.create(f"value{value.serial:012}", 0, size - 1)
-        self.value = value
-        return self
+        """The variable for a `value` that is known to be from 0 to `size - 1`."""
+        # The terms of an index are printed in the order of their names, hence the leading zeros.
+        var = Indirect.create(f"value{value.serial:012}", 0, size - 1)
+        var.value = value
+        return var
 
 
 def indirect_variables(index: Expr | None) -> list[Indirect]:
-    found = () if index is None else variables(index)
-    return sorted((var for var in found if isinstance(var, Indirect)), key=lambda var: var.name)
+    """The computed values that `index` uses, as its variables, with the oldest first."""
+    if index is None:
+        return []
+    found = [var for var in variables(index) if isinstance(var, Indirect)]
+    return sorted(found, key=lambda var: var.value.serial)
+
+
+def _values_in(index: Expr | None) -> tuple[Value, ...]:
+    return tuple(var.value for var in indirect_variables(index))
 
 
 def in_order(roots: Iterable[Value]) -> list[Value]:
-    """`roots` and all that they are computed from, each after its operands."""
-    done: dict[Value, None] = {}
-    stack = list(roots)[::-1]
+    """List `roots` and all that they are computed from, each after its operands."""
+    done: dict[Value, None] = {}  # a set that keeps its order
+    stack = list(roots)  # a formula can be too deep for recursion
+    stack.reverse()
     while stack:
-        if waiting := [operand for operand in stack[-1].operands if operand not in done]:
+        waiting = [operand for operand in stack[-1].operands if operand not in done]
+        if waiting:
             stack += reversed(waiting)
         else:
             done[stack.pop()] = None
@@ -140,7 +178,10 @@ def in_order(roots: Iterable[Value]) -> list[Value]:
 
 @dataclass(frozen=True)
 class Store:
-    """`buffer[index] = value`; or, with a `mode`, `buffer[index] += value` and its like."""
+    """The statement `buffer[index] = value`, which is skipped where its `mask` is false.
+
+    With a `mode`, the value is combined with what is there: "sum" means `buffer[index] += value`.
+    """
 
     buffer: Buffer
     index: Expr
@@ -151,8 +192,11 @@ class Store:
 
     @property
     def operands(self) -> list[Value]:
-        mask = [] if self.mask is None else [self.mask]
-        return [*(var.value for var in indirect_variables(self.index)), self.value, *mask]
+        """The values that must be computed before it."""
+        operands = [*_values_in(self.index), self.value]
+        if self.mask is not None:
+            operands.append(self.mask)
+        return operands
 
 
 @dataclass(frozen=True)
@@ -163,7 +207,11 @@ class LoopBody:
 
     @functools.cached_property
     def values(self) -> list[Value]:
-        return in_order(operand for store in self.stores for operand in store.operands)
+        """The values that the stores need, each after its operands."""
+        needed = []
+        for store in self.stores:
+            needed += store.operands
+        return in_order(needed)
 
     @functools.cached_property
     def loads(self) -> list[Value]:
@@ -171,5 +219,6 @@ class LoopBody:
 
     @property
     def indices(self) -> list[Expr]:
+        """The index of each value that has one, and of each store."""
         used = [value.index for value in self.values if value.index is not None]
         return used + [store.index for store in self.stores]

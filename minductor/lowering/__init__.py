@@ -1,8 +1,10 @@
-"""From ATen operators to the loop IR.
+"""Lowering turns a graph of PyTorch's tensor operators into loops over single numbers.
 
-`graph` walks an FX graph and calls one lowering for each node. Importing a family of lowerings
-adds it to the `registry`. An operator that has none, or that `declining` turns away, becomes a
-call to ATen, made by `extern`.
+Start with `graph`, which walks the graph and calls one *lowering* for each node. A lowering is a
+function that gives the formula for an element of one operator's result. They come in families, such
+as `pointwise` and `views`, and importing a family adds it to the `registry`. An operator that has
+none, or that `declining` turns away, becomes a call to PyTorch's own kernel, made by `extern`.
+`fakes`, `sizes` and `assumptions` translate what PyTorch learnt while it traced the graph.
 """
 
 from . import creation, indexing, joins, mutation, pointwise, random, reductions, views, windows  # noqa: F401

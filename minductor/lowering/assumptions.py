@@ -1,13 +1,17 @@
-"""Turns what tracing assumed about sizes that come from data into checks in the wrapper.
+"""This module turns what tracing assumed about sizes that come from data into run-time checks.
 
-To trace `x.split([a, b])`, where `a` and `b` come from `.item()`, PyTorch assumes that they add up
-to the length of `x`. No guard can check that, so it notes a *deferred run-time assert*. Usually it
-also puts an assertion in the graph, but not always. Inductor does this job in
-`create_deferred_runtime_asserts`, in `graph.py`.
+*Tracing* is how PyTorch records a function as a graph, without its data. To trace
+`x.split([a, b])`, where `a` and `b` come from `.item()`, it calls them `u0` and `u1`, and assumes
+that they add up to the length of `x`. That cannot be checked before the graph runs, so it notes a
+*deferred run-time assert*. Usually it also puts an assertion in the graph, but not always. Each of
+the others becomes a `SizeCheck`, which the generated code makes once it has read `u0` and `u1`.
+
+Inductor does this job in `create_deferred_runtime_asserts`, in `graph.py`.
 """
 
 from typing import Any
 
+import sympy
 import torch
 from torch import fx
 from torch._guards import detect_fake_mode
@@ -15,6 +19,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.printers import PythonPrinter
 
 from ..ir.program import SizeCheck
+from .fakes import reveals_a_size
 from .registry import aten
 from .sizes import Sizes
 
@@ -23,16 +28,12 @@ class Assumptions:
     """The conditions that one graph relies on and does not assert, until each has its check."""
 
     def __init__(self, graph: fx.Graph) -> None:
-        self.waiting: list[Any] = []
-        sources = [node.meta.get("val") for node in graph.nodes if "unbacked_bindings" in node.meta]
+        self.waiting: list[sympy.Basic] = []
+        sources = [node.meta.get("val") for node in graph.nodes if reveals_a_size(node)]
         if not sources:
             return
         shape_env: Any = detect_fake_mode(tree_leaves(sources)).shape_env  # type: ignore[union-attr]
-        asserted = set()
-        for node in graph.find_nodes(op="call_function", target=aten._assert_scalar.default):
-            for operand in node.all_input_nodes:
-                if isinstance(condition := operand.meta["val"], torch.SymBool):
-                    asserted.add(_canonical(condition.node.expr))
+        asserted = _asserted_in(graph)
         for notes in shape_env.deferred_runtime_asserts.values():
             for note in notes:
                 condition = _canonical(shape_env.replace(note.expr))
@@ -40,7 +41,7 @@ class Assumptions:
                     self.waiting.append(condition)
 
     def ready_checks(self, sizes: Sizes) -> list[SizeCheck]:
-        """A check for each condition whose symbols have all been bound by now."""
+        """A check for each condition whose symbols the generated code has all read by now."""
         checks, still_waiting = [], []
         for condition in self.waiting:
             if all(symbol in sizes.bound for symbol in condition.free_symbols):
@@ -52,6 +53,17 @@ class Assumptions:
         return checks
 
 
-def _canonical(condition: Any) -> Any:
+def _asserted_in(graph: fx.Graph) -> set[sympy.Basic]:
+    """The conditions for which the graph has an assertion of its own."""
+    asserted = set()
+    for node in graph.find_nodes(op="call_function", target=aten._assert_scalar.default):
+        for operand in node.all_input_nodes:
+            condition = operand.meta["val"]
+            if isinstance(condition, torch.SymBool):
+                asserted.add(_canonical(condition.node.expr))
+    return asserted
+
+
+def _canonical(condition: sympy.Basic) -> sympy.Basic:
     """One spelling for `0 <= u0` and `u0 >= 0`."""
     return condition.canonical if condition.is_Relational else condition

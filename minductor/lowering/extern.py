@@ -1,7 +1,15 @@
-"""Calls to ATen: for matrix products, convolution and attention, and for whatever has no lowering.
+"""This module adds calls to ATen, PyTorch's own library of operators, to a program.
 
-Operands are realized with the strides that they have in eager. Inductor's counterparts are
-`ExternKernel` and `FallbackKernel` in `ir.py`.
+An operator is left to ATen if the library is faster, as for matrix products, convolution and
+attention, or if we have no *lowering* that turns it into loops. ATen takes real tensors, so each
+operand that is still a formula is first *realized*: it is computed into a buffer, with the strides
+that it has without a compiler. For `(x + 1).cumsum(0)` the program is
+
+    for i0 in range(n):
+        buf0[i0] = x[i0] + 1
+    buf1 = aten.cumsum(buf0, 0)
+
+Inductor's counterparts are `ExternKernel` and `FallbackKernel`, in `ir.py`.
 """
 
 import collections
@@ -10,31 +18,68 @@ from typing import Any
 
 from torch import fx
 
+from ..frontend.decompositions import overloads
 from ..frontend.opaque import OpaqueCallable
 from ..ir.layout import Buffer, ReinterpretView
-from ..ir.program import LIBRARY_CALL, AliasView, ExternKernel, buffers_in, current_site
+from ..ir.program import AliasView, ExternKernel, buffers_in, current_site
 from ..ir.tensors import TensorBox
-from .fakes import Fakes
+from .fakes import Fakes, is_view, reveals_a_size
 from .registry import aten
-from .sizes import readings
+from .sizes import numbers_with_sources
+
+
+def _aten_operators(names: str) -> set[object]:
+    """Every overload of these operators, of those that this version of PyTorch has."""
+    packets = [getattr(aten, name) for name in names.split() if hasattr(aten, name)]
+    return set(overloads(*packets))
+
 
 # These can write into a buffer of ours, which lets the wrapper reuse memory.
-MATMULS = (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default)
-ASSERTIONS = (aten._assert_scalar.default, aten.sym_constrain_range_for_size.default)
+MATMULS = {aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default}
+CONVOLUTIONS = _aten_operators("""
+    convolution convolution_backward _convolution convolution_overrideable
+    convolution_backward_overrideable mkldnn_convolution _nnpack_spatial_convolution
+    cudnn_convolution cudnn_convolution_transpose cudnn_convolution_relu cudnn_convolution_add_relu
+    miopen_convolution miopen_convolution_transpose miopen_depthwise_convolution
+    miopen_convolution_relu miopen_convolution_add_relu
+""")
+ATTENTIONS = _aten_operators("""
+    _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward
+    _scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_backward
+    _scaled_dot_product_efficient_attention _scaled_dot_product_efficient_attention_backward
+    _scaled_dot_product_cudnn_attention _scaled_dot_product_cudnn_attention_backward
+    _scaled_dot_product_fused_attention_overrideable
+    _scaled_dot_product_fused_attention_overrideable_backward
+    _flash_attention_forward _flash_attention_backward _native_multi_head_attention
+    _efficient_attention_forward _efficient_attention_backward
+    _cudnn_attention_forward _cudnn_attention_backward
+""")
+# ATen has tuned kernels for these, and they keep no hold on a tensor once they have returned.
+LIBRARY_OPERATORS = MATMULS | CONVOLUTIONS | ATTENTIONS
+
+ASSERTIONS = _aten_operators("""
+    _assert_async _assert_scalar _assert_tensor_metadata
+    _functional_assert_async _functional_assert_scalar
+""")
+# What comes after one of these may rely on the fact that it checks.
+SIZE_ASSERTIONS = {aten._assert_scalar.default, aten.sym_constrain_range_for_size.default}
 
 
-def reason_for(operator: Any) -> str:
+def reason_for(operator: object) -> str:
+    """Say, for people, why an operator that has no lowering is left to ATen."""
     if isinstance(operator, OpaqueCallable):
         return "it is an opaque callable"
-    if operator in MATMULS or any(word in str(operator) for word in ("convolution", "attention")):
-        return LIBRARY_CALL
-    if getattr(operator, "is_view", False):
+    if operator in LIBRARY_OPERATORS:
+        return "ATen has a tuned library kernel for it"
+    if is_view(operator):
         return "it is a view of raw memory"
-    return "it is a run-time check" if "assert" in str(operator) else "it has no lowering"
+    if operator in ASSERTIONS:
+        return "it is a run-time check"
+    return "it has no lowering"
 
 
 def in_memory(arguments: Any, reason: str) -> Any:
-    """`arguments`, with each tensor replaced by a real one."""
+    """Copy a nest of lists, tuples and dicts, with each tensor in it realized."""
     if isinstance(arguments, TensorBox):
         return arguments.as_eager_tensor(reason)
     if isinstance(arguments, dict):
@@ -46,40 +91,49 @@ def in_memory(arguments: Any, reason: str) -> Any:
 
 
 def outputs_in_memory(nodes: Any, values: Sequence[Any]) -> list[Any]:
-    """A graph's results as real tensors. Those that share memory become views of one tensor."""
+    """Realize a graph's results, and mark those that PyTorch must know to be views.
+
+    In `return y, y.t()`, the first result is y's buffer itself, and the second is an `AliasView`.
+    """
     outputs = in_memory(list(values), "it is an output")
     inputs = current_site().program.inputs
     holders = collections.Counter(buffer.storage for buffer in buffers_in((outputs, inputs)))
-    returned_as: dict[Buffer, Any] = {}  # the node for which a buffer itself is returned
+    returned_as: dict[Buffer, fx.Node] = {}  # the one node for which a buffer itself is returned
     for position, (node, output) in enumerate(zip(nodes, outputs, strict=True)):
-        if isinstance(output, ReinterpretView) and holders[output.buffer.storage] > 1:
-            is_whole = output.layout == output.buffer.layout
-            if not is_whole or returned_as.setdefault(output.buffer, node) is not node:
-                outputs[position] = AliasView(output.buffer, output.layout)
+        if not isinstance(output, ReinterpretView) or holders[output.buffer.storage] == 1:
+            continue
+        is_whole = output.layout == output.buffer.layout
+        if is_whole and output.buffer not in returned_as:
+            returned_as[output.buffer] = node
+        if not is_whole or returned_as[output.buffer] is not node:
+            outputs[position] = AliasView(output.buffer, output.layout)
     return outputs
 
 
 def call_aten(node: fx.Node, args: Any, kwargs: Any, reason: str, fakes: Fakes) -> Any:
     """Add a call of the node's own operator to the program, and return its results."""
-    site, operator, fake = current_site(), node.target, node.meta.get("val")
-    args, kwargs = in_memory((args, kwargs), "ATen reads it")
-    for operand, real in zip(_leaves((node.args, node.kwargs)), _leaves((args, kwargs))):  # noqa: B905
-        if isinstance(operand, fx.Node) and isinstance(real, ReinterpretView):
-            fakes.note_owner(operand.meta.get("val"), real.buffer)
+    site = current_site()
+    operator: Any = node.target
+    args, kwargs = _real_operands(node, args, kwargs, fakes)
 
-    places = _places(fake) if fake is not None or not node.users else {"": None}  # type unknown
-    found = (pair for place in places for pair in readings(places[place], f"result{place}"))
-    bindings = fakes.sizes.bind(found)
-    values = {place: _result(one, fakes) for place, one in places.items()}
-    results = {p: v.buffer if isinstance(v, TensorBox) else v for p, v in values.items()}
+    fake = node.meta.get("val")  # what tracing says that it returns
+    fake_results = _by_subscripts(fake)
+    if fake is None and node.users:  # it does return something, but tracing cannot say what
+        fake_results = {"": None}
+    numbers = []
+    for subscripts, fake_result in fake_results.items():
+        numbers += numbers_with_sources(fake_result, f"result{subscripts}")
+    bindings = fakes.sizes.bind(numbers)  # the sizes that are new, such as that of `x.nonzero()`
 
-    schema = getattr(operator, "_schema", None)
-    mutates = schema is not None and schema.is_mutable
-    is_plain = isinstance(values.get(""), TensorBox) and not bindings
-    viewed = args[0] if getattr(operator, "is_view", False) else None
-    if isinstance(viewed, ReinterpretView) and viewed.layout != viewed.buffer.layout:
-        # Its result may be returned beside the buffer.
-        args = (AliasView(viewed.buffer, viewed.layout), *args[1:])
+    values, results = {}, {}
+    for subscripts, fake_result in fake_results.items():
+        value = fakes.in_memory(site.program.new_name("buf"), fake_result)
+        values[subscripts] = value
+        results[subscripts] = value.buffer if isinstance(value, TensorBox) else value
+
+    schema = getattr(operator, "_schema", None)  # a plain Python function has none
+    is_mutable = schema is not None and schema.is_mutable
+    returns_one_known_tensor = isinstance(values.get(""), TensorBox) and not bindings
     call = ExternKernel(
         site.program.new_name("op"),
         operator,
@@ -89,36 +143,60 @@ def call_aten(node: fx.Node, args: Any, kwargs: Any, reason: str, fakes: Fakes) 
         site.origins,
         reason,
         tuple(bindings),
-        mutates=tuple(buffers_in((args, kwargs))) if mutates else (),
+        mutates=tuple(buffers_in((args, kwargs))) if is_mutable else (),
         has_effect=node.is_impure() or schema is None,
-        is_barrier=bool(bindings) or "unbacked_bindings" in node.meta or operator in ASSERTIONS,
-        writes_out=operator in MATMULS and is_plain,
+        is_barrier=bool(bindings) or reveals_a_size(node) or operator in SIZE_ASSERTIONS,
+        writes_out=operator in MATMULS and returns_one_known_tensor,
+        may_keep_operands=operator not in LIBRARY_OPERATORS,
     )
     site.program.operations.append(call)
     if call.is_barrier:
         site.program.last_barrier = call
-    return _rebuild(fake, values)
+    return _nested_like(fake, values)
 
 
-def _result(fake: Any, fakes: Fakes) -> Any:
-    name = current_site().program.new_name("buf")
-    return fakes.in_memory(name, fake)
+def _real_operands(node: fx.Node, args: Any, kwargs: Any, fakes: Fakes) -> tuple[Any, Any]:
+    """Realize a call's operands, and note their memory, which its results may share."""
+    args, kwargs = in_memory((args, kwargs), "ATen reads it")
+    traced, real = _leaves((node.args, node.kwargs)), _leaves((args, kwargs))
+    for operand, tensor in zip(traced, real, strict=False):
+        if isinstance(operand, fx.Node) and isinstance(tensor, ReinterpretView):
+            fakes.note_owner(operand.meta.get("val"), tensor.buffer)
+
+    if is_view(node.target):
+        viewed = args[0]
+        if isinstance(viewed, ReinterpretView) and viewed.layout != viewed.buffer.layout:
+            # The graph may return both the result and the buffer, so one must lead to the other.
+            args = (AliasView(viewed.buffer, viewed.layout), *args[1:])
+    return args, kwargs
 
 
 def _leaves(value: Any) -> list[Any]:
-    items = value.values() if isinstance(value, dict) else value
-    is_nested = isinstance(value, list | tuple | dict)
-    return [leaf for item in items for leaf in _leaves(item)] if is_nested else [value]
+    """Flatten a nest of lists, tuples and dicts into one list."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if not isinstance(value, list | tuple):
+        return [value]
+    leaves = []
+    for item in value:
+        leaves += _leaves(item)
+    return leaves
 
 
-def _places(fake: Any, place: str = "") -> dict[str, Any]:
-    """Each value in a nested result, by the subscripts that reach it."""
+def _by_subscripts(fake: Any, subscripts: str = "") -> dict[str, Any]:
+    """Flatten a nested result. `(a, None, [b])` gives {"[0]": a, "[2][0]": b}, and `a` {"": a}."""
+    if fake is None:
+        return {}
     if not isinstance(fake, list | tuple):
-        return {} if fake is None else {place: fake}
-    return {k: v for i, item in enumerate(fake) for k, v in _places(item, f"{place}[{i}]").items()}
+        return {subscripts: fake}
+    found = {}
+    for position, item in enumerate(fake):
+        found.update(_by_subscripts(item, f"{subscripts}[{position}]"))
+    return found
 
 
-def _rebuild(fake: Any, values: dict[str, Any], place: str = "") -> Any:
+def _nested_like(fake: Any, values: dict[str, Any], subscripts: str = "") -> Any:
+    """Undo `_by_subscripts`: put `values` into lists that are nested as those of `fake` are."""
     if not isinstance(fake, list | tuple):
-        return values.get(place)
-    return [_rebuild(item, values, f"{place}[{i}]") for i, item in enumerate(fake)]
+        return values.get(subscripts)
+    return [_nested_like(item, values, f"{subscripts}[{k}]") for k, item in enumerate(fake)]

@@ -1,18 +1,36 @@
-"""What the fake tensors on an FX graph say about the real ones, in the IR's terms."""
+"""This module translates what PyTorch's fake tensors say about the real ones into our own terms.
+
+While PyTorch records a graph, it gives each node a *fake* tensor, which has the size, strides and
+dtype that *eager* (PyTorch with no compiler) would give, but no elements. The fake for `x[1:]`,
+where `x` is a 4 x 6 matrix, becomes `Layout(size=(3, 6), stride=(6, 1), offset=6)`. Fakes also show
+which tensors share memory, or *storage*. The tensor that owns it, here `x`, is the *root*.
+
+Inductor reads the same facts in `GraphLowering`, in `graph.py`.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from ..ir.dtypes import dtype_name
-from ..ir.layout import Buffer, Layout, Opaque
+from ..ir.layout import Buffer, Layout, Opaque, TensorType
 from ..ir.symbols import hint
-from ..ir.tensors import TensorBox, TensorType
-from .sizes import SYMBOLIC, Sizes, readings
+from ..ir.tensors import TensorBox
+from .sizes import SYMBOLIC, Sizes, numbers_with_sources
 
 Supports = Callable[[torch.device, torch.dtype], bool]
+
+
+def is_view(operator: object) -> bool:
+    """Whether, in eager, an operator's result shares the memory of its first operand."""
+    return getattr(operator, "is_view", False)
+
+
+def reveals_a_size(node: fx.Node) -> bool:
+    """Whether a node's result has a number that only the data decides, as `x.nonzero()` has."""
+    return "unbacked_bindings" in node.meta
 
 
 class Fakes:
@@ -21,7 +39,9 @@ class Fakes:
     def __init__(self, supports: Supports) -> None:
         self.supports = supports
         self.sizes = Sizes()
-        self._offsets: dict[TensorBox, Any] = {}  # eager's storage offset for each root
+        self._offsets: dict[
+            TensorBox, int | torch.SymInt
+        ] = {}  # eager's storage offset for each root
         self._owners: dict[int, Buffer] = {}  # the first buffer seen in each fake storage
 
     def obstacle(self, fake: Any) -> str | None:
@@ -31,7 +51,7 @@ class Fakes:
                 return "kernels need plain strided tensors"
             if not self.supports(fake.device, fake.dtype):
                 return f"no kernels for {dtype_name(fake.dtype)} on {fake.device.type}"
-        if not self.sizes.are_bound(number for number, _ in readings(fake, "")):
+        if not self.sizes.are_bound(number for number, _ in numbers_with_sources(fake, "")):
             return "its size depends on the data"
         return None
 
@@ -39,19 +59,22 @@ class Fakes:
         size = tuple(map(self.sizes.convert, fake.shape))
         return TensorType(size=size, dtype=fake.dtype, device=fake.device)
 
-    def layout(self, fake: Tensor, offset: Any = 0) -> Layout:
-        size, stride = (tuple(map(self.sizes.convert, ns)) for ns in (fake.shape, fake.stride()))
+    def layout(self, fake: Tensor, offset: int | torch.SymInt = 0) -> Layout:
+        size = tuple(map(self.sizes.convert, fake.shape))
+        stride = tuple(map(self.sizes.convert, fake.stride()))
         return Layout(size, stride, self.sizes.convert(offset))
 
     def attach(self, box: TensorBox, fake: Tensor) -> None:
-        """Tell `box` where eager keeps its elements. Kernels address from a root's first one."""
+        """Tell `box` where eager keeps its elements, counting from its root's first element."""
         start = self._offsets.setdefault(box.root, fake.storage_offset())
-        box.eager_layout = self.layout(
-            fake, 0 if box.root is box else fake.storage_offset() - start
-        )
+        offset = 0 if box.root is box else fake.storage_offset() - start
+        box.eager_layout = self.layout(fake, offset)
 
     def in_memory(self, name: str, fake: Any) -> Any:
-        """The IR's value for something that the wrapper is given, in a variable called `name`."""
+        """Describe an input or a result of ATen's, which generated code will hold as `name`.
+
+        The answer is a number's formula, a `TensorBox`, or `Opaque` if kernels cannot read it.
+        """
         if isinstance(fake, SYMBOLIC) and not self.obstacle(fake):
             return self.sizes.convert(fake)
         if not isinstance(fake, Tensor) or fake.layout != torch.strided:
@@ -76,8 +99,11 @@ class Fakes:
 
 
 def overlaps(layout: Layout) -> bool:
-    """Whether two indices may share an address, so that it is not safe to write."""
-    reach = 0
+    """Whether two indices may share an address, so that it is not safe to write.
+
+    Size (3, 4) with strides (2, 1) overlaps: a row reaches 3 places on, and the next starts at 2.
+    """
+    reach = 0  # how far the dimensions with shorter strides go from an element
     for dim in reversed(layout.order):
         size, stride = hint(layout.size[dim]), hint(layout.stride[dim])
         is_broadcast = layout.stride[dim] == 0 and layout.size[dim] != 1  # whatever its hint

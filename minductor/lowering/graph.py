@@ -1,11 +1,24 @@
-"""An FX graph in, a `Program` of loops and ATen calls out. Inductor's is `graph.py`.
+"""This module turns a graph of tensor operators into a `Program` of loops and calls.
 
-The walk calls one lowering for each node, and decides which results stay formulas, to be inlined
-into their users, and which are realized.
+The graph is an FX graph: a list of *nodes*, each of which applies one operator of ATen, PyTorch's
+library, to the results of earlier nodes. A *lowering* is a function that translates one operator.
+It takes and returns `TensorBox`es, each of which holds a formula for an element of a tensor. A
+formula is *inlined* into the formulas that use it, unless the tensor is *realized*, which gives it
+a buffer and adds the loops that fill it. Take `(x + 1).sum(1) @ w`:
+
+    node    its lowering gives             and then
+    add     add[i, j] = x[i, j] + 1        nothing: it stays a formula
+    sum     the sum over j of add[i, j]    it is realized, as a formula cannot hold a loop
+    mm      nothing: it has no lowering    it is left to ATen
+
+So the program is one loop nest, `buf0[i] += x[i, j] + 1`, and one call, `aten.mm(buf0, w)`.
+
+Each node comes with a *fake* result, which has the size, strides and dtype that *eager* (PyTorch
+with no compiler) would give, but no elements. Inductor's `GraphLowering` is in `graph.py`.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -18,94 +31,132 @@ from ..frontend.aliasing import mutates, sees_storage
 from ..frontend.decompositions import overloads
 from ..frontend.graphs import FxGraph, origin
 from ..frontend.opaque import OpaqueCallable
-from ..ir.layout import Layout
+from ..ir.layout import Layout, TensorType
 from ..ir.printer import identifier
 from ..ir.program import Program, Site, lowering_at
+from ..ir.provenance import NO_NODE, on_behalf_of
 from ..ir.symbols import hint
 from ..ir.tensors import Pointwise, TensorBox
+from ..ir.unsimplified import noting_reads
 from ..options import Options
 from ..records import Origin, unique_origins
 from . import declining, extern
 from .assumptions import Assumptions
-from .fakes import Fakes, Supports
+from .fakes import Fakes, Supports, is_view, reveals_a_size
 from .registry import LOWERINGS, Decline, pointwise_result
-from .sizes import SYMBOLIC, readings
+from .sizes import SYMBOLIC, numbers_with_sources
 
 # Inlining is recursion, so a long chain of operators has to be cut somewhere.
 MAX_INLINING_DEPTH = 32
 
+# If a tensor will be stored anyway, its other users repeat its formula only if that is one load.
+COST_OF_A_LOAD = 1
 
-def lower(stage: FxGraph, options: Options, supports: Supports) -> Program:
-    return GraphLowering(stage, options, supports).run()
 
+def lower(
+    stage: FxGraph, options: Options, supports: Supports, keep_unsimplified: bool = False
+) -> Program:
+    """Lower a graph, for a target that `supports` tensors of certain devices and dtypes.
 
-def boxes_in(values: Any) -> list[TensorBox]:
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, TensorBox)]
+    With `keep_unsimplified`, each loop nest also records what its indices were simplified from.
+    """
+    with noting_reads([] if keep_unsimplified else None):
+        return GraphLowering(stage, options, supports).run()
 
 
 class GraphLowering:
+    """One walk through a graph, which fills in `program` as it goes."""
+
     def __init__(self, stage: FxGraph, options: Options, supports: Supports) -> None:
         self.stage, self.options = stage, options
         self.program = Program(options)
         self.fakes = Fakes(supports)
-        self.lowerings = dict(LOWERINGS)
-        for target, lowering in options.lowerings.items():
-            self.lowerings.update(dict.fromkeys(overloads(target), lowering))
-        self.values: dict[fx.Node, Any] = {}  # of the nodes that still have users to come
-        self.uses_left = {node: len(node.users) for node in stage.graph.nodes}
-        self.depths: dict[TensorBox, int] = {}
-        self.sees_storage = any(map(sees_storage, stage.graph.nodes))
         self.assumptions = Assumptions(stage.graph)
+        self.input_names = _input_names(stage.graph)
+        self.sees_storage = any(sees_storage(node) for node in stage.graph.nodes)
+
+        self.lowerings = dict(LOWERINGS)
+        for target, lowering in options.lowerings.items():  # the user's replace ours
+            for overload in overloads(target):
+                self.lowerings[overload] = lowering
+
+        # What each node became: a `TensorBox`, a number, or a list. It is kept until its last use.
+        self.values: dict[fx.Node, Any] = {}
+        self.uses_left = {node: len(node.users) for node in stage.graph.nodes}
+        self.depths: dict[TensorBox, int] = {}  # the longest chain of operators in each formula
         self.since_mutation: list[fx.Node] = []  # earlier nodes' values are all in memory
 
     def run(self) -> Program:
-        placeholders = self.stage.graph.find_nodes(op="placeholder")
-        names = dict(zip(placeholders, _input_names(placeholders), strict=True))
-        self.program.input_nodes = {name: node.name for node, name in names.items()}
+        """Lower each node in turn, and return the program."""
+        self.program.input_nodes = {name: node.name for node, name in self.input_names.items()}
         self.program.output_node = self.stage.graph.output_node().name
-        self.program.bindings = self.fakes.sizes.bind(
-            reading for node in names for reading in readings(node.meta.get("val"), names[node])
-        )
-        for node in self.stage.graph.nodes:
-            site = Site(self.program, (origin(node),), self.fakes.sizes)
-            with blame("lowering", origin(node)), lowering_at(site):
-                args, kwargs = fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
-                if node.op == "placeholder":
-                    self.values[node] = self.input(names[node], node.meta.get("val"))
-                elif node.op == "get_attr":
-                    self.values[node] = self.constant(self.stage.attribute(node))
-                elif node.op == "output":
-                    self.program.outputs = extern.outputs_in_memory(node.args[0], args[0])
-                else:
-                    self.values[node] = self.call(node, args, kwargs)
-                    self.since_mutation.append(node)
-                    self.consider_realizing(node)
-                    if "unbacked_bindings" in node.meta:
-                        self.program.add_checks(self.assumptions.ready_checks(self.fakes.sizes))
-            for operand in node.all_input_nodes:
-                self.uses_left[operand] -= 1
-                if not self.uses_left[operand]:
-                    del self.values[operand]
+        self.bind_input_sizes()
+        with on_behalf_of(NO_NODE, self.program.graph):
+            for node in self.stage.graph.nodes:
+                site = Site(self.program, (origin(node),), self.fakes.sizes)
+                with blame("lowering", origin(node)), lowering_at(site):
+                    self.run_node(node)
+                self.release_operands(node)
         return self.program
 
+    def bind_input_sizes(self) -> None:
+        """Note how to read each symbolic size off the real inputs, as in `s0 = in_x.size(0)`."""
+        numbers = []
+        for node, name in self.input_names.items():
+            numbers += numbers_with_sources(node.meta.get("val"), name)
+        self.program.bindings = self.fakes.sizes.bind(numbers)
+
+    def run_node(self, node: fx.Node) -> None:
+        """Lower one node: an input, a constant, the output, or a call of an operator."""
+        args, kwargs = fx.map_arg((node.args, node.kwargs), lambda operand: self.values[operand])
+        if node.op == "placeholder":
+            self.values[node] = self.input(self.input_names[node], node.meta.get("val"))
+        elif node.op == "get_attr":
+            self.values[node] = self.constant(self.stage.attribute(node))
+        elif node.op == "output":
+            self.program.outputs = extern.outputs_in_memory(node.args[0], args[0])
+        else:
+            self.values[node] = self.call(node, args, kwargs)
+            self.since_mutation.append(node)
+            self.consider_realizing(node)
+            if reveals_a_size(node):
+                self.program.add_checks(self.assumptions.ready_checks(self.fakes.sizes))
+
+    def release_operands(self, node: fx.Node) -> None:
+        """Forget the values of which `node` was the last user."""
+        for operand in node.all_input_nodes:
+            self.uses_left[operand] -= 1
+            if self.uses_left[operand] == 0:
+                del self.values[operand]
+
     def input(self, name: str, fake: Any) -> Any:
-        is_number = isinstance(fake, int | float)  # Dynamo has guarded on its value
-        value = fake if is_number else self.fakes.in_memory(name, fake)
+        """Add an input to the program, and return its value."""
+        is_fixed = isinstance(fake, int | float)  # for another number, PyTorch compiles again
+        value = fake if is_fixed else self.fakes.in_memory(name, fake)
         self.program.inputs[name] = value.buffer if isinstance(value, TensorBox) else value
         return value
 
     def constant(self, real: Any) -> Any:
+        """Add a tensor or a subgraph that the graph holds to the program, and return its value."""
         value = self.fakes.in_memory(self.program.new_name("constant"), real)
-        self.program.constants[value.realize() if isinstance(value, TensorBox) else value] = real
+        buffer = value.realize() if isinstance(value, TensorBox) else value
+        self.program.constants[buffer] = real
         return value
 
+    # Calls of operators.
+
     def call(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+        """Return the value of an operator's result, by its lowering if it can, or else by ATen."""
         fake = node.meta.get("val")
         if node.target is operator.getitem and isinstance(args[0], list | tuple):
-            return args[0][args[1]]
-        is_checked = "unbacked_bindings" in node.meta  # tracing assumed something about its result
-        if isinstance(fake, SYMBOLIC) and not is_checked and not self.fakes.obstacle(fake):
-            return self.fakes.sizes.convert(fake)  # arithmetic on sizes: sympy has the answer
+            results, position = args  # it picks one result of an operator that has several
+            return results[position]
+        if (
+            isinstance(fake, SYMBOLIC)
+            and not reveals_a_size(node)
+            and not self.fakes.obstacle(fake)
+        ):
+            return self.fakes.sizes.convert(fake)  # arithmetic on sizes: tracing has the formula
         if mutates(node):
             self.realize_live_values()
         try:
@@ -114,13 +165,17 @@ class GraphLowering:
             return extern.call_aten(node, args, kwargs, str(reason), self.fakes)
 
     def realize_live_values(self) -> None:
-        """A formula that was left for later would see the data that a mutation writes."""
+        """Realize each tensor that is still needed, before an operator writes to an input.
+
+        In `y = x + 1; x.copy_(z); return y`, a formula for y that ran last would read z's data.
+        """
         live = [self.values[node] for node in self.since_mutation if node in self.values]
         for box in boxes_in(live):
             box.realize("it is needed after a mutation")
         self.since_mutation.clear()
 
     def lowering_for(self, node: fx.Node) -> Callable[..., Any]:
+        """Return the lowering for `node`, or raise `Decline` with the reason to leave it to ATen."""
         if node.target not in self.lowerings:
             raise Decline(extern.reason_for(node.target))
         lowering = self.lowerings[node.target]
@@ -135,36 +190,60 @@ class GraphLowering:
         return lowering
 
     def inline(self, node: fx.Node, lowering: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Call a node's lowering, and return its `TensorBox`, or a list if it has several results.
+
+        For `y * 2`, where y has the formula `x[i] + 1`, the lowering of `mul` returns a tensor with
+        the formula `(x[i] + 1) * 2`. That is all the inlining there is. The rest of this method
+        prepares the lowering's operands, and checks and labels its results.
+        """
         fake = node.meta["val"]
-        device = next((one.device for one in tree_leaves(fake)), None)
-        args, kwargs = tree_map_only(TensorBox, lambda x: _usable_on(device, x), (args, kwargs))
+        fake_results = tree_leaves(fake)
+        if fake_results:
+            device = fake_results[0].device
+            args, kwargs = tree_map_only(TensorBox, lambda x: _usable_on(device, x), (args, kwargs))
         operands = boxes_in((args, kwargs))
 
-        def inlined() -> list[TensorBox]:  # a lowering may realize some of its operands
-            return [box for box in operands if box.root.buffer is None]
-
-        def origins() -> tuple[Origin, ...]:
-            return unique_origins([*(box.origins for box in inlined()), [origin(node)]])
-
+        # The site is where the lowering's `result_type()` finds what it has to make.
         types = tree_map_only(Tensor, self.fakes.type, fake)
-        with lowering_at(Site(self.program, origins(), self.fakes.sizes, types)):
-            result = lowering(*args, **kwargs)
-            if mutates(node):
-                return result
-            results = [result] if isinstance(fake, Tensor) else list(result)
-            for position, one in enumerate(tree_leaves(fake)):
-                box = _checked(results[position], self.fakes.type(one))
-                # Only a view operator may share memory, and memory must have eager's strides.
-                is_new = box.root is box and box.eager_layout is None
-                is_new &= box.buffer is None or box.buffer.layout == self.fakes.layout(one)
-                if not is_new and not getattr(node.target, "is_view", False):
-                    box = results[position] = pointwise_result(box.load, like=box)
-                self.fakes.attach(box, one)
-                self.depths[box] = 1 + max((self.depths.get(b, 0) for b in inlined()), default=0)
-                box.origins = origins()
-        return results[0] if isinstance(fake, Tensor) else results
+        with lowering_at(Site(self.program, _origins(node, operands), self.fakes.sizes, types)):
+            returned = lowering(*args, **kwargs)
+            if mutates(node):  # it has added its own loops, and returned the input that they write
+                return returned
+            if isinstance(fake, Tensor):
+                return self.adopt(returned, fake, node, operands)
+            results = list(returned)
+            for position, fake_result in enumerate(fake_results):
+                results[position] = self.adopt(results[position], fake_result, node, operands)
+            return results
+
+    def adopt(
+        self, result: object, fake: Tensor, node: fx.Node, operands: list[TensorBox]
+    ) -> TensorBox:
+        """Check one result of a lowering, and make it the tensor that eager would have returned."""
+        box = _checked(result, self.fakes.type(fake))
+        if not is_view(node.target) and not self.is_new_tensor(box, fake):
+            # For example, the lowering of `flip` returns a view, but eager makes a copy. A formula
+            # that reads the view stands for that copy, and costs nothing unless it is realized.
+            box = pointwise_result(box.load, like=box)
+        self.fakes.attach(box, fake)
+
+        depths = [self.depths.get(operand, 0) for operand in _still_formulas(operands)]
+        self.depths[box] = 1 + max(depths, default=0)
+        box.origins = _origins(node, operands)  # again, as the lowering may have realized operands
+        return box
+
+    def is_new_tensor(self, box: TensorBox, fake: Tensor) -> bool:
+        """Whether `box` shares memory with no other node, and can have the strides of `fake`."""
+        if box.root is not box:  # it is a view
+            return False
+        if box.eager_layout is not None:  # it is another node's value, or has memory from the start
+            return False
+        return box.buffer is None or box.buffer.layout == self.fakes.layout(fake)
+
+    # Which results are realized.
 
     def consider_realizing(self, node: fx.Node) -> None:
+        """Realize a node's result if it cannot be inlined into its users, or had better not be."""
         box = self.values[node]
         if not isinstance(box, TensorBox) or box.root.buffer is not None:
             return
@@ -175,7 +254,7 @@ class GraphLowering:
         elif self.depths[box] > MAX_INLINING_DEPTH:
             box.realize(f"it ends a chain of {MAX_INLINING_DEPTH} inlined operators")
         elif len(node.users) > 1 and self.needs_memory(node):
-            box.realize_if_costly("one of its users needs it in memory", max_cost=1)
+            box.realize_if_costly("one of its users needs it in memory", COST_OF_A_LOAD)
         elif len(node.users) > 1:
             box.realize_if_costly(f"it has {len(node.users)} users")
 
@@ -184,37 +263,65 @@ class GraphLowering:
         pending = list(node.users)
         while pending:
             user = pending.pop()
-            if user.target not in self.lowerings and not isinstance(user.meta.get("val"), SYMBOLIC):
+            only_reads_a_size = isinstance(user.meta.get("val"), SYMBOLIC)
+            if user.target not in self.lowerings and not only_reads_a_size:
                 return True
-            if getattr(user.target, "is_view", False):
-                pending += [u for u in user.users if u.target is not operator.getitem]
+            if is_view(user.target):
+                pending += [later for later in user.users if later.target is not operator.getitem]
         return False
 
 
-def _usable_on(device: torch.device | None, box: TensorBox) -> TensorBox:
-    """A GPU kernel is given a CPU scalar by value, so that must be a whole buffer."""
-    if device in (None, box.device) or (box.buffer is not None and not box.size):
+def boxes_in(values: object) -> list[TensorBox]:
+    """Find the tensors in a nest of lists, tuples and dicts."""
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, TensorBox)]
+
+
+def _still_formulas(operands: Sequence[TensorBox]) -> list[TensorBox]:
+    """The operands that are not in memory, and so are inlined into what uses them."""
+    return [box for box in operands if box.root.buffer is None]
+
+
+def _origins(node: fx.Node, operands: Sequence[TensorBox]) -> tuple[Origin, ...]:
+    """The nodes whose work a result does: those inlined into it, and then its own."""
+    groups = [box.origins for box in _still_formulas(operands)]
+    groups.append((origin(node),))
+    return unique_origins(groups)
+
+
+def _usable_on(device: torch.device, box: TensorBox) -> TensorBox:
+    """Prepare an operand for a kernel on `device`.
+
+    Eager lets a GPU operator take a CPU tensor with no dimensions. A kernel is given that number by
+    value, so it must be a whole buffer, and not a formula or a view.
+    """
+    is_scalar_buffer = box.buffer is not None and box.ndim == 0
+    if box.device == device or is_scalar_buffer:
         return box
     return TensorBox(box.copy(Layout((), ()), "a kernel on another device uses it"))
 
 
-def _checked(box: Any, expected: Any) -> TensorBox:
-    def describe(tensor: Any) -> tuple[Any, ...]:
+def _checked(result: object, expected: TensorType) -> TensorBox:
+    """Return what a lowering gave, if it is a tensor of the dtype and size that eager gives."""
+
+    def describe(tensor: TensorBox | TensorType) -> tuple[torch.dtype, list[int]]:
         return tensor.dtype, [hint(sympy.sympify(size)) for size in tensor.size]
 
-    if not isinstance(box, TensorBox):
-        raise TypeError(f"a lowering must return a TensorBox for each tensor, not {box!r}")
-    if describe(box) != describe(expected):
-        raise TypeError(f"the lowering gave {describe(box)}, but eager gives {describe(expected)}")
-    return box
+    if not isinstance(result, TensorBox):
+        raise TypeError(f"a lowering must return a TensorBox for each tensor, not {result!r}")
+    actual, wanted = describe(result), describe(expected)
+    if actual != wanted:
+        raise TypeError(f"the lowering gave {actual}, but eager gives {wanted}")
+    return result
 
 
-def _input_names(placeholders: list[fx.Node]) -> list[str]:
-    """Nothing else in generated code starts with `in_`, so no user's name can hide one of ours."""
-    names: dict[str, None] = {}
-    for node in placeholders:
+def _input_names(graph: fx.Graph) -> dict[fx.Node, str]:
+    """Choose a variable for each input. The prefix keeps a user's names from hiding ours."""
+    names = {}
+    taken = set()
+    for node in graph.find_nodes(op="placeholder"):
         name = "in_" + identifier(node.name)
-        while name in names:
+        while name in taken:
             name += "_"
-        names[name] = None
-    return list(names)
+        taken.add(name)
+        names[node] = name
+    return names

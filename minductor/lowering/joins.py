@@ -1,18 +1,25 @@
-"""Operators that take each element from one of several places: cat, pad and the slice scatters.
+"""This module lowers the operators that take each element from one of several tensors.
 
-Each is a chain of masked loads. The masks are conditions on indices, so a target can later cut
-its loops where they change. Inductor's are in `lowering.py`.
+They are `cat`, padding, and those such as `slice_scatter` that replace one part of a tensor. To
+*lower* an operator is to give the formula for one element of its result, as an `inner_fn` of the
+index. For `cat([a, b])`, where `a` has 3 elements, that is
+
+    b[i - 3] if i >= 3 else a[i]
+
+Each condition is a *mask*, which stops the load on the other side from leaving its tensor. The
+masks depend only on indices, so a later stage can cut the loop where they change, and drop them.
+Inductor's are in `lowering.py`.
 """
 
 import dataclasses
 import functools
-import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import torch
+from sympy import Expr
 
 from ..ir import ops
+from ..ir.program import Scalar
 from ..ir.simplify import simplify
 from ..ir.symbols import ZERO, FloorDiv, Index, Max, Min, ModularIndexing, ceil_div, product
 from ..ir.tensors import Concat, TensorBox
@@ -38,17 +45,20 @@ MAX_PIECES = 32  # past this, a kernel for each piece takes longer to compile th
 
 def load_where(mask: Value, x: TensorBox, index: Index, other: Value) -> Value:
     """`x[index]` where `mask` holds, and `other` elsewhere."""
-    if product(x.size) == 0 or (mask.op == "constant" and not mask.number):
+    never_holds = mask.op == "constant" and not mask.number
+    if never_holds or product(x.size) == 0:
         return other
     return ops.masked(mask, ops.to_dtype(x.load(index), other.dtype), other)
 
 
-def all_of(conditions: Any) -> Value:
+def all_of(conditions: Iterable[Value]) -> Value:
+    """The `&` of any number of bool values."""
     return functools.reduce(ops.and_, conditions, ops.constant(True, torch.bool))
 
 
 @register_lowering(aten.cat.default, prims.cat)
 def cat(tensors: Sequence[TensorBox], dim: int = 0) -> TensorBox:
+    """Join a few tensors in one formula, or copy each of many into its slice of a buffer."""
     result = result_type()
     dim = axis(dim, len(result.size))
     pieces = [x for x in tensors if product(x.size) != 0]
@@ -56,22 +66,30 @@ def cat(tensors: Sequence[TensorBox], dim: int = 0) -> TensorBox:
         raise Decline(f"it joins more than {MAX_PIECES} tensors")
     if len(pieces) > MAX_INLINED_PIECES:
         typed = tuple(as_type(x, dataclasses.replace(result, size=x.size)) for x in pieces)
-        return TensorBox(Concat(pieces=typed, dim=dim, **vars(result)))
-    starts = list(itertools.accumulate((x.size[dim] for x in pieces), initial=ZERO))
+        concat = Concat(
+            size=result.size, dtype=result.dtype, device=result.device, pieces=typed, dim=dim
+        )
+        return TensorBox(concat)
 
     def inner_fn(index: Index) -> Value:
         value = ops.constant(0, result.dtype)
-        for x, start, stop in zip(pieces, starts, starts[1:]):  # noqa: B905
+        start = ZERO
+        for x in pieces:
+            stop = start + x.size[dim]
             inside = ops.in_range(index[dim], start, stop)
             value = load_where(inside, x, replaced(index, dim, index[dim] - start), value)
+            start = stop
         return value
 
     return pointwise_result(inner_fn)
 
 
 @register_lowering(aten.constant_pad_nd)
-def constant_pad_nd(x: TensorBox, pad: Sequence[Any], value: Any = 0) -> TensorBox:
-    before = [0] * (x.ndim - len(pad) // 2) + list(pad[::2])[::-1]
+def constant_pad_nd(x: TensorBox, pad: Sequence[Expr], value: Scalar = 0) -> TensorBox:
+    """Surround `x` with `value`. `pad` has a (before, after) pair for each dimension, last first."""
+    before = [0] * x.ndim
+    for from_the_end, amount in enumerate(pad[::2], start=1):
+        before[-from_the_end] = amount
 
     def inner_fn(index: Index) -> Value:
         source = [i - shift for i, shift in zip(index, before, strict=True)]
@@ -83,8 +101,14 @@ def constant_pad_nd(x: TensorBox, pad: Sequence[Any], value: Any = 0) -> TensorB
 
 @register_lowering(aten.slice_scatter)
 def slice_scatter(
-    x: TensorBox, source: TensorBox, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
+    x: TensorBox,
+    source: TensorBox,
+    dim: int = 0,
+    start: Expr | None = None,
+    end: Expr | None = None,
+    step: Expr = 1,
 ) -> TensorBox:
+    """Give `x` with `source` in place of its slice `start:end:step` along `dim`."""
     dim = axis(dim, x.ndim)
     first = slice_start(start, x.size[dim])
     stop = x.size[dim] if end is None else slice_start(end, x.size[dim])
@@ -93,7 +117,7 @@ def slice_scatter(
 
     def inner_fn(index: Index) -> Value:
         offset = index[dim] - first
-        on_step = ops.nonnegative(-ModularIndexing(offset, 1, step))
+        on_step = ops.nonnegative(-ModularIndexing(offset, 1, step))  # offset % step == 0
         inside = ops.in_range(offset, 0, step * source.size[dim]) & on_step
         place = replaced(index, dim, simplify(FloorDiv(offset, step)))
         return load_where(inside, source, place, x.load(index))
@@ -102,7 +126,8 @@ def slice_scatter(
 
 
 @register_lowering(aten.select_scatter)
-def select_scatter(x: TensorBox, source: TensorBox, dim: int, position: Any) -> TensorBox:
+def select_scatter(x: TensorBox, source: TensorBox, dim: int, position: Expr) -> TensorBox:
+    """Give `x` with `source` in place of its slice number `position` along `dim`."""
     dim = axis(dim, x.ndim)
     position = checked_position(position, x.size[dim])
     require_size(source, replaced(x.size, dim))
@@ -118,14 +143,16 @@ def select_scatter(x: TensorBox, source: TensorBox, dim: int, position: Any) -> 
 def diagonal_scatter(
     x: TensorBox, source: TensorBox, offset: int = 0, dim1: int = 0, dim2: int = 1
 ) -> TensorBox:
+    """Give `x` with `source` in place of the elements where column - row is `offset`."""
     row, column = axis(dim1, x.ndim), axis(dim2, x.ndim)
     length = Max(Min(x.size[row] + min(offset, 0), x.size[column] - max(offset, 0)), 0)
-    require_size(source, [*(n for d, n in enumerate(x.size) if d not in (row, column)), length])
+    other_dims = [dim for dim in range(x.ndim) if dim not in (row, column)]
+    require_size(source, [x.size[dim] for dim in other_dims] + [length])
 
     def inner_fn(index: Index) -> Value:
         inside = ops.in_range(index[column] - index[row], offset, offset + 1)
-        others = [i for dim, i in enumerate(index) if dim not in (row, column)]
-        place = [*others, index[row if offset >= 0 else column]]
+        along_diagonal = index[row] if offset >= 0 else index[column]
+        place = [index[dim] for dim in other_dims] + [along_diagonal]
         return load_where(inside, source, place, x.load(index))
 
     return pointwise_result(inner_fn)

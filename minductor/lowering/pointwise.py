@@ -1,13 +1,21 @@
-"""Elementwise operators, each as a function of scalars. Inductor's are in `lowering.py`.
+"""This module lowers elementwise operators, such as `add` and `exp`, from functions of one element.
 
-`elementwise` adds what they all share: broadcasting, and conversion to the type that eager
-computes in. 16-bit floats are computed in float32, and rounded after every operator as eager does.
+To *lower* an operator is to give the formula for one element of its result, as an `inner_fn` of the
+index. A formula is made of `Value`s, by the functions in `ops` or by Python's operators. Each
+operator here is written for single numbers, as `sigmoid` is `1 / (1 + ops.exp(-x))`, and
+`elementwise` adds what they all share. For a float matrix `x` and an integer vector `b`, `x + b` is
+
+    x[i, j] + float32(b[j])
+
+So `b` is *broadcast*, by ignoring `i`, and is converted to the type that *eager*, which is PyTorch
+with no compiler, computes in. 16-bit floats are computed in float32, and rounded after every
+operator as eager does. Inductor's are in `lowering.py`.
 """
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import sympy
 import torch
@@ -15,18 +23,23 @@ from sympy import Expr
 
 from ..ir import ops
 from ..ir.dtypes import HALVES, computation_dtype
-from ..ir.program import HostScalar, current_site
+from ..ir.program import HostScalar, Scalar, current_site
 from ..ir.symbols import ONE, ZERO, Index, Min, SizeVar, hint, index_text, product
 from ..ir.tensors import TensorBox
 from ..ir.values import Value
 from ..runtime.faults import ZERO_DIVISION
 from .registry import Decline, aten, pointwise_result, prims, register_lowering, result_type
 
+Operand: TypeAlias = TensorBox | Scalar
+ScalarFunction = Callable[..., Value]
+
+# Broadcasting repeats an element's formula many times, so a costlier one is stored first.
 MAX_BROADCAST_COST = 4
+MAX_DECIMALS = 300  # a little further, 10.0**decimals overflows
 
 
-def scalar(number: Any, dtype: torch.dtype) -> Value:
-    """A Python number, a size or a host scalar as a value."""
+def scalar(number: Scalar, dtype: torch.dtype) -> Value:
+    """Make a value of a Python number, a size, or a float or bool that is known at run time."""
     if isinstance(number, HostScalar):
         return ops.to_dtype(ops.host_scalar(number.source, number.dtype), dtype)
     if not isinstance(number, Expr):
@@ -49,12 +62,13 @@ def broadcast_step(size: Expr, stretched_to: Expr) -> Expr:
     return Min(size - 1, 1)
 
 
-def broadcast(x: Any, size: Index, dtype: torch.dtype) -> Callable[[Index], Value]:
+def broadcast(x: Operand, size: Index, dtype: torch.dtype) -> Callable[[Index], Value]:
     """A function from an index within `size` to the element of `x` there, as `dtype`."""
     if not isinstance(x, TensorBox):
         return lambda index: scalar(x, dtype)
     if hint(product(x.size)) < hint(product(size)):
         x.realize_if_costly("it is broadcast", MAX_BROADCAST_COST)
+    # The dimensions of `x` line up with the last ones of the result.
     steps = list(map(broadcast_step, x.size, size[len(size) - x.ndim :]))
 
     def load(index: Index) -> Value:
@@ -64,10 +78,11 @@ def broadcast(x: Any, size: Index, dtype: torch.dtype) -> Callable[[Index], Valu
     return load
 
 
-def promoted(*operands: Any) -> torch.dtype:
+def promoted(*operands: Operand) -> torch.dtype:
     """The type in which eager compares two operands."""
 
-    def stand_in(x: Any) -> Any:
+    def stand_in(x: Operand) -> Any:
+        """Something of the same kind that `torch.result_type` accepts."""
         if isinstance(x, TensorBox):
             return torch.empty([1] * x.ndim, dtype=x.dtype, device="meta")
         if isinstance(x, HostScalar):
@@ -78,53 +93,63 @@ def promoted(*operands: Any) -> torch.dtype:
 
 
 def elementwise(
-    function: Callable[..., Value], *operands: Any, dtype: Any = None, exact_scalars: bool = False
+    function: ScalarFunction,
+    *operands: Operand,
+    dtype: torch.dtype | None = None,
+    exact_scalars: bool = False,
 ) -> TensorBox:
-    """`function` of each element, computed in `dtype` or else in that of the result.
+    """Apply `function` to each element, computing in `dtype` or else in that of the result.
 
     Beside a 16-bit tensor, eager rounds a scalar to 16 bits for some operators and not for others.
+    `exact_scalars` is for those others, such as `mul`.
     """
     result = result_type()
     dtype = dtype or result.dtype
     wide = computation_dtype(dtype)
 
-    def loader(position: int, x: Any) -> Callable[[Index], Value]:
+    loaders = []
+    for position, x in enumerate(operands):
+        # Eager also treats a second operand with one element as a scalar.
         is_scalar = not isinstance(x, TensorBox) or (position == 1 and product(x.size) == 1)
-        return broadcast(x, result.size, wide if exact_scalars and is_scalar else dtype)
-
-    loaders = [loader(position, x) for position, x in enumerate(operands)]
+        loaded_as = wide if exact_scalars and is_scalar else dtype
+        loaders.append(broadcast(x, result.size, loaded_as))
 
     def inner_fn(index: Index) -> Value:
-        value = function(*(ops.to_dtype(load(index), wide) for load in loaders))
-        return ops.to_dtype(value, result.dtype)
+        elements = [ops.to_dtype(load(index), wide) for load in loaders]
+        return ops.to_dtype(function(*elements), result.dtype)
 
     return pointwise_result(inner_fn)
 
 
-def pointwise(*operators: Any, **how: Any) -> Callable[[Callable[..., Value]], Any]:
+def pointwise(
+    *operators: object, exact_scalars: bool = False
+) -> Callable[[ScalarFunction], ScalarFunction]:
     """Register a function of scalars as the lowering of operators whose arguments are operands."""
 
-    def register(function: Callable[..., Value]) -> Callable[..., Value]:
-        register_lowering(*operators)(functools.partial(elementwise, function, **how))
+    def register(function: ScalarFunction) -> ScalarFunction:
+        lowering = functools.partial(elementwise, function, exact_scalars=exact_scalars)
+        register_lowering(*operators)(lowering)
         return function
 
     return register
 
 
-def predicate(*operators: Any) -> Callable[[Callable[..., Value]], Any]:
-    """The same for operators that return bool, and so compute in their operands' type."""
+def predicate(*operators: object) -> Callable[[ScalarFunction], ScalarFunction]:
+    """Like `pointwise`, for operators that return bool, and so compute in their operands' type."""
 
-    def register(function: Callable[..., Value]) -> Callable[..., Value]:
+    def register(function: ScalarFunction) -> ScalarFunction:
         @register_lowering(*operators)
-        def lowering(*operands: Any) -> TensorBox:
-            return elementwise(function, *operands, dtype=promoted(operands[0], operands[-1]))
+        def lowering(*operands: Operand) -> TensorBox:
+            dtype = promoted(operands[0], operands[-1])  # if there is only one, it is both
+            return elementwise(function, *operands, dtype=dtype)
 
         return function
 
     return register
 
 
-def _both(name: str) -> list[Any]:
+def _named(name: str) -> list[object]:
+    """The operators of this name in ATen and in prims, PyTorch's smaller set of operators."""
     return [getattr(space, name) for space in (aten, prims) if hasattr(space, name)]
 
 
@@ -133,29 +158,31 @@ for _name in """
     neg sqrt exp expm1 exp2 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh
     asinh acosh atanh erf erfc lgamma atan2 hypot copysign
 """.split():  # noqa: SIM905
-    pointwise(*_both(_name))(getattr(ops, _name))
+    pointwise(*_named(_name))(getattr(ops, _name))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    predicate(*_both(_name))(getattr(ops, _name))
-for _name, _op in (("and", ops.and_), ("or", ops.or_), ("xor", ops.xor), ("not", ops.not_)):
-    pointwise(*_both(f"bitwise_{_name}"))(_op)
-    pointwise(getattr(aten, f"logical_{_name}"))(_op)
+    predicate(*_named(_name))(getattr(ops, _name))
+pointwise(aten.bitwise_and, prims.bitwise_and, aten.logical_and)(ops.and_)
+pointwise(aten.bitwise_or, prims.bitwise_or, aten.logical_or)(ops.or_)
+pointwise(aten.bitwise_xor, prims.bitwise_xor, aten.logical_xor)(ops.xor)
+pointwise(aten.bitwise_not, prims.bitwise_not, aten.logical_not)(ops.not_)
 
 
-# Arithmetic.
+# Arithmetic. Unlike `ops.add` and its kin, `ops.combine` takes bools too.
 
 add = pointwise(prims.add)(functools.partial(ops.combine, "sum"))
-mul = pointwise(*_both("mul"), exact_scalars=True)(functools.partial(ops.combine, "prod"))
-maximum = pointwise(*_both("maximum"))(functools.partial(ops.combine, "max"))
-minimum = pointwise(*_both("minimum"))(functools.partial(ops.combine, "min"))
+mul = pointwise(aten.mul, prims.mul, exact_scalars=True)(functools.partial(ops.combine, "prod"))
+maximum = pointwise(aten.maximum, prims.maximum)(functools.partial(ops.combine, "max"))
+minimum = pointwise(aten.minimum, prims.minimum)(functools.partial(ops.combine, "min"))
 pointwise(prims.sub)(ops.sub)
 pointwise(prims.fma)(lambda a, b, c: a * b + c)
-pointwise(*_both("reciprocal"))(lambda x: 1 / x)
-pointwise(*_both("rsqrt"))(lambda x: 1 / ops.sqrt(x))
+pointwise(aten.reciprocal, prims.reciprocal)(lambda x: 1 / x)
+pointwise(aten.rsqrt, prims.rsqrt)(lambda x: 1 / ops.sqrt(x))
 pointwise(aten.sigmoid)(lambda x: 1 / (1 + ops.exp(-x)))
 pointwise(aten.relu)(lambda x: ops.where(x < 0, 0, x))
 
 
-def _with_alpha(function: Callable[..., Value], a: Any, b: Any, alpha: Any = 1) -> TensorBox:
+def _with_alpha(function: ScalarFunction, a: Operand, b: Operand, alpha: Scalar = 1) -> TensorBox:
+    """Lower `a + b*alpha` or `a - b*alpha`."""
     if alpha == 1:
         return elementwise(function, a, b)
     return elementwise(lambda x, y, scale: function(x, mul(y, scale)), a, b, alpha)
@@ -165,31 +192,32 @@ register_lowering(aten.add)(functools.partial(_with_alpha, add))
 register_lowering(aten.sub)(functools.partial(_with_alpha, ops.sub))
 
 
-@pointwise(*_both("abs"))
+@pointwise(aten.abs, prims.abs)
 def absolute(x: Value) -> Value:
     return ops.fabs(x) if x.dtype.is_floating_point else ops.where(x < 0, -x, x)
 
 
-@pointwise(*_both("sign"))
+@pointwise(aten.sign, prims.sign)
 def sign(x: Value) -> Value:
-    return (
-        x if x.dtype == torch.bool else ops.to_dtype(x > 0, x.dtype) - ops.to_dtype(x < 0, x.dtype)
-    )
+    if x.dtype == torch.bool:
+        return x
+    return ops.to_dtype(x > 0, x.dtype) - ops.to_dtype(x < 0, x.dtype)
 
 
 def _rounding(op: ops.ScalarOp) -> Callable[[Value], Value]:
+    """Extend a way of rounding to integers, which it leaves as they are."""
     return lambda x: op(x) if x.dtype.is_floating_point else x
 
 
-pointwise(*_both("floor"))(_rounding(ops.floor))
-pointwise(*_both("ceil"))(_rounding(ops.ceil))
-pointwise(*_both("trunc"))(_rounding(ops.trunc))
+pointwise(aten.floor, prims.floor)(_rounding(ops.floor))
+pointwise(aten.ceil, prims.ceil)(_rounding(ops.ceil))
+pointwise(aten.trunc, prims.trunc)(_rounding(ops.trunc))
 pointwise(aten.round.default, prims.round)(_rounding(ops.rint))
 
 
 @register_lowering(aten.round.decimals)
 def round_decimals(x: TensorBox, *, decimals: int) -> TensorBox:
-    if not x.dtype.is_floating_point or abs(decimals) > 300:
+    if not x.dtype.is_floating_point or abs(decimals) > MAX_DECIMALS:
         raise Decline("it rounds an integer, or to too many places")
     scale = 10.0 ** abs(decimals)
     if decimals < 0:
@@ -198,22 +226,22 @@ def round_decimals(x: TensorBox, *, decimals: int) -> TensorBox:
 
 
 @register_lowering(aten.clamp)
-def clamp(x: TensorBox, min: Any = None, max: Any = None) -> TensorBox:
-    limits = [(op, limit) for op, limit in ((maximum, min), (minimum, max)) if limit is not None]
-
-    def clamped(value: Value, *bounds: Value) -> Value:
-        for (op, _), bound in zip(limits, bounds, strict=True):
-            value = op(value, bound)
-        return value
-
-    return elementwise(clamped, x, *(limit for _, limit in limits))
+def clamp(x: TensorBox, min: Operand | None = None, max: Operand | None = None) -> TensorBox:
+    if min is not None and max is not None:
+        return elementwise(lambda v, low, high: minimum(maximum(v, low), high), x, min, max)
+    if min is not None:
+        return elementwise(maximum, x, min)
+    if max is not None:
+        return elementwise(minimum, x, max)
+    return elementwise(lambda v: v, x)
 
 
 @register_lowering(aten.where.self, prims.where)
-def where(condition: TensorBox, a: Any, b: Any) -> TensorBox:
+def where(condition: TensorBox, a: Operand, b: Operand) -> TensorBox:
     result = result_type()
     mask = broadcast(condition, result.size, torch.bool)
-    first, second = (broadcast(x, result.size, result.dtype) for x in (a, b))
+    first = broadcast(a, result.size, result.dtype)
+    second = broadcast(b, result.size, result.dtype)
     return pointwise_result(lambda index: ops.where(mask(index), first(index), second(index)))
 
 
@@ -225,18 +253,22 @@ def isnan(x: Value) -> Value:
     return ops.ne(x, x)
 
 
-pointwise(*_both("fmax"))(lambda a, b: ops.where(isnan(a) | (a < b), b, a))
-pointwise(*_both("fmin"))(lambda a, b: ops.where(isnan(a) | (a > b), b, a))
+pointwise(aten.fmax, prims.fmax)(lambda a, b: ops.where(isnan(a) | (a < b), b, a))
+pointwise(aten.fmin, prims.fmin)(lambda a, b: ops.where(isnan(a) | (a > b), b, a))
 
 
 @predicate(aten.isinf)
 def isinf(x: Value) -> Value:
-    return ops.eq(ops.fabs(x), math.inf) if x.dtype.is_floating_point else ops.ne(x, x)
+    if x.dtype.is_floating_point:
+        return ops.eq(ops.fabs(x), math.inf)
+    return ops.ne(x, x)  # never true of an integer
 
 
-@predicate(*_both("signbit"))
+@predicate(aten.signbit, prims.signbit)
 def signbit(x: Value) -> Value:
-    return (ops.copysign(1, x) if x.dtype.is_floating_point else x) < 0
+    if x.dtype.is_floating_point:
+        return ops.copysign(1, x) < 0  # which is true of -0.0, as x < 0 is not
+    return x < 0
 
 
 # Division.
@@ -244,7 +276,7 @@ def signbit(x: Value) -> Value:
 
 def _integer_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     """Python's `divmod`. The processor traps on `x / 0` and `MIN / -1`, so neither may reach it."""
-    is_minus_one = ops.eq(b, -1) & (b < 0)
+    is_minus_one = ops.eq(b, -1) & (b < 0)  # in uint8, the constant -1 is 255
     divisor = ops.where(ops.eq(b, 0) | is_minus_one, 1, b)
     quotient = ops.where(is_minus_one, -a, ops.floordiv(a, divisor))
     nonzero = ops.ne(b, 0)
@@ -253,30 +285,34 @@ def _integer_divmod(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 def _signs_differ(remainder: Value, other: Value) -> Value:
+    """Whether `remainder` is not zero, and its sign is not that of `other`."""
     return ops.ne(remainder, 0) & ops.ne(remainder < 0, other < 0)
 
 
 @pointwise(aten.remainder, prims.remainder)
 def remainder(a: Value, b: Value) -> Value:
-    """It takes the sign of the divisor."""
+    """Python's `%`, which has the sign of the divisor: -7 and 3 give 2."""
     if not a.dtype.is_floating_point:
-        return _integer_divmod(a, b)[1]
+        _, rest = _integer_divmod(a, b)
+        return rest
     rest = ops.fmod(a, b)
     return ops.where(_signs_differ(rest, b), rest + b, rest)
 
 
-@pointwise(*_both("fmod"))
+@pointwise(aten.fmod, prims.fmod)
 def fmod(a: Value, b: Value) -> Value:
-    """It takes the sign of the dividend."""
+    """C's `%`, which has the sign of the dividend: -7 and 3 give -1."""
     if a.dtype.is_floating_point:
         return ops.fmod(a, b)
-    rest = _integer_divmod(a, b)[1]
+    _, rest = _integer_divmod(a, b)
     return ops.where(_signs_differ(rest, a), rest - b, rest)
 
 
 def floor_divide(a: Value, b: Value) -> Value:
+    """Python's `//`, which rounds down: -7 and 2 give -4."""
     if not a.dtype.is_floating_point:
-        return _integer_divmod(a, b)[0]
+        quotient, _ = _integer_divmod(a, b)
+        return quotient
     # floor(a / b) is one too large when the division rounds up to a whole number. fmod is exact.
     rest = ops.fmod(a, b)
     whole = (a - rest) / b
@@ -287,18 +323,26 @@ def floor_divide(a: Value, b: Value) -> Value:
 
 
 def trunc_divide(a: Value, b: Value) -> Value:
+    """C's integer division, which rounds towards zero: -7 and 2 give -3."""
     if a.dtype.is_floating_point:
         return ops.trunc(a / b)
     quotient, rest = _integer_divmod(a, b)
     return ops.where(_signs_differ(rest, a), quotient + 1, quotient)
 
 
+# By the `rounding_mode` of `torch.div`.
+DIVISIONS: dict[str | None, ScalarFunction] = {
+    None: ops.truediv,
+    "floor": floor_divide,
+    "trunc": trunc_divide,
+}
+
+
 @register_lowering(aten.div)
-def div(a: Any, b: Any, *, rounding_mode: str | None = None) -> TensorBox:
+def div(a: Operand, b: Operand, *, rounding_mode: str | None = None) -> TensorBox:
     if rounding_mode and result_type().dtype in HALVES:
         raise Decline("eager rounds to 16 bits part-way through it")
-    function = {None: ops.truediv, "floor": floor_divide, "trunc": trunc_divide}[rounding_mode]
-    return elementwise(function, a, b, exact_scalars=True)  # type: ignore[arg-type]
+    return elementwise(DIVISIONS[rounding_mode], a, b, exact_scalars=True)
 
 
 register_lowering(aten.floor_divide)(functools.partial(div, rounding_mode="floor"))
@@ -317,23 +361,27 @@ SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
 
 
 def _repeated_squaring(x: Value, exponent: int) -> Value:
-    if exponent < 2:
-        return x if exponent else ops.constant(1, x.dtype)
+    """Raise `x` to a known power by multiplying. x**5 is (x*x) * (x*x) * x."""
+    if exponent == 0:
+        return ops.constant(1, x.dtype)
+    if exponent == 1:
+        return x
     half = _repeated_squaring(x, exponent // 2)
     return mul(mul(half, half), x) if exponent % 2 else mul(half, half)
 
 
 def _integer_power(x: Value, exponent: Value) -> Value:
-    """One squaring for each bit of the exponent. A negative power truncates towards zero."""
+    """Raise an integer to a computed power, bit by bit. A negative power truncates towards zero."""
     result, square = ops.constant(1, x.dtype), x
-    for bit in range(torch.iinfo(x.dtype).bits - x.dtype.is_signed):
+    for bit in range(torch.iinfo(x.dtype).max.bit_length()):  # all but the sign bit
         result = ops.where(ops.ne(exponent & (1 << bit), 0), result * square, result)
         square *= square
     return ops.where((exponent < 0) & ops.ne(absolute(x), 1), 0, result)
 
 
-@register_lowering(*_both("pow"))
-def power(x: Any, exponent: Any) -> TensorBox:
+@register_lowering(aten.pow, prims.pow)
+def power(x: Operand, exponent: Operand) -> TensorBox:
+    """Choose the way that eager computes `x ** exponent`, so as to round as it does."""
     dtype = result_type().dtype
     if isinstance(exponent, int | float):
         if exponent in (0, 1, 2, 3) or (exponent > 0 and not dtype.is_floating_point):
@@ -348,6 +396,7 @@ def power(x: Any, exponent: Any) -> TensorBox:
 
 
 def _fits_width(count: Value) -> Value:
+    """Whether a processor can shift by `count`. Any other count shifts all the bits out."""
     return (count >= 0) & (count < torch.iinfo(count.dtype).bits)
 
 
@@ -360,10 +409,12 @@ def left_shift(x: Value, count: Value) -> Value:
 @pointwise(aten.bitwise_right_shift, aten.__rshift__)
 def right_shift(x: Value, count: Value) -> Value:
     fits = _fits_width(count)
-    return ops.where(fits, ops.rshift(x, ops.where(fits, count, 0)), -ops.to_dtype(x < 0, x.dtype))
+    shifted = ops.rshift(x, ops.where(fits, count, 0))
+    only_the_sign = -ops.to_dtype(x < 0, x.dtype)  # -1 or 0
+    return ops.where(fits, shifted, only_the_sign)
 
 
-@register_lowering(*_both("nextafter"))
+@register_lowering(aten.nextafter, prims.nextafter)
 def nextafter(a: TensorBox, b: TensorBox) -> TensorBox:
     if result_type().dtype in HALVES:
         raise Decline("the next float32 is not the next 16-bit float")

@@ -1,8 +1,15 @@
-"""Random numbers that fuse: each element is a hash of a seed and of its own position.
+"""This module lowers random operators, by making each element a hash of a seed and its position.
+
+To *lower* an operator is to give the formula for one element of its result. `torch.rand(n)` becomes
+
+    seed = aten.randint(...)
+    for i in range(n):
+        result[i] = (the top 24 bits of splitmix64(seed, i)) / 2**24
 
 There is no state to pass from one element to the next, so the numbers are the same in any loop
-order and on any number of threads. Each call draws its seed from PyTorch's generator, which is
-what `torch.manual_seed` resets. Inductor does the same with the Philox hash.
+order and on any number of threads, and the formula can be fused with its neighbours. Each call
+draws its seed from PyTorch's generator, which is what `torch.manual_seed` resets. Inductor does the
+same with the Philox hash, in `fx_passes/replace_random.py`.
 """
 
 import math
@@ -22,21 +29,29 @@ from ..ir.values import Value
 from .pointwise import scalar
 from .registry import Decline, aten, pointwise_result, register_lowering, result_type
 
+INT64 = torch.iinfo(torch.int64)
+# With a float32's 24 bits, no chance could be below one in 17 million. 2**62 still fits an int64.
+BERNOULLI_BITS = 62
+
 
 def _top_bits(x: Value, count: int) -> Value:
-    return ops.rshift(x, 64 - count) & (2**count - 1)
+    """Shift right until `count` bits are left. The mask clears the copies of the sign bit."""
+    return ops.rshift(x, INT64.bits - count) & (2**count - 1)
 
 
 def splitmix64(seed: Value, counter: Value) -> Value:
-    """Output number `counter` of the SplitMix64 generator (Steele, Lea and Flood, 2014)."""
+    """Output number `counter` of the SplitMix64 generator (Steele, Lea and Flood, 2014).
+
+    The multipliers and the shifts are those that define it.
+    """
     x = seed + counter * 0x9E3779B97F4A7C15
     x = (x ^ _top_bits(x, 34)) * 0xBF58476D1CE4E5B9
     x = (x ^ _top_bits(x, 37)) * 0x94D049BB133111EB
     return x ^ _top_bits(x, 33)
 
 
-def _noise(generator: Any = None) -> Callable[[Index], Value]:
-    """64 random bits for each element of the result."""
+def _noise(generator: object = None) -> Callable[[Index], Value]:
+    """Draw a seed, and return a function that gives 64 random bits for each element."""
     site, result = current_site(), result_type()
     if site.program.options.fallback_random or generator is not None:
         raise Decline("it must use eager's generator")
@@ -45,7 +60,7 @@ def _noise(generator: Any = None) -> Callable[[Index], Value]:
         ExternKernel(
             site.program.new_name("op"),
             aten.randint.low,
-            (-(2**63), 2**63 - 1, []),
+            (INT64.min, INT64.max, []),
             {"device": result.device},
             {"": seed},
             site.origins[-1:],
@@ -60,26 +75,29 @@ def _noise(generator: Any = None) -> Callable[[Index], Value]:
     return noise
 
 
-def _uniform_stream(dtype: torch.dtype, generator: Any = None) -> Callable[[Index], Value]:
-    """Numbers in [0, 1), with no more bits than `dtype` holds, so that none rounds up to 1."""
+def _uniform_stream(dtype: torch.dtype, generator: object = None) -> Callable[[Index], Value]:
+    """Give numbers in [0, 1), with no more bits than `dtype` holds, so that none rounds up to 1."""
     _require(dtype.is_floating_point)
     noise = _noise(generator)
-    bits = 1 - round(math.log2(torch.finfo(dtype).eps))
+    bits = 1 - round(math.log2(torch.finfo(dtype).eps))  # 24 for float32
 
     def uniform(index: Index) -> Value:
         whole = _top_bits(noise(index), bits)
-        whole = ops.to_dtype(whole, torch.int32 if bits < 32 else torch.int64)
+        whole = ops.to_dtype(
+            whole, torch.int32 if bits < torch.iinfo(torch.int32).bits else torch.int64
+        )
         return ops.to_dtype(whole, computation_dtype(dtype)) * 2.0**-bits
 
     return uniform
 
 
 def _require(is_possible: bool) -> None:
+    """Leave the call to PyTorch's own kernel, and its error message, unless this holds."""
     if not is_possible:
         raise Decline("eager may reject its parameters")
 
 
-def _are_numbers(*parameters: Any) -> bool:
+def _are_numbers(*parameters: object) -> bool:
     """Whether they are known now, and so can be checked."""
     return all(isinstance(parameter, int | float) for parameter in parameters)
 
@@ -97,7 +115,10 @@ def randn(*_: Any, **placement: Any) -> TensorBox:
 
 
 @register_lowering(aten.uniform.default)
-def uniform(x: TensorBox, low: Any = 0.0, high: Any = 1.0, *, generator: Any = None) -> TensorBox:
+def uniform(
+    x: TensorBox, low: Any = 0.0, high: Any = 1.0, *, generator: object = None
+) -> TensorBox:
+    """Stretch [0, 1) to [low, high). A number that rounds up to `high` becomes `low`."""
     _require(_are_numbers(low, high) and x.dtype.is_floating_point)
     largest = torch.finfo(x.dtype).max
     _require(-largest <= low <= high <= largest and high - low <= largest)
@@ -113,8 +134,8 @@ def uniform(x: TensorBox, low: Any = 0.0, high: Any = 1.0, *, generator: Any = N
 
 
 @register_lowering(aten.normal_functional)
-def normal(x: Any, mean: Any = 0.0, std: Any = 1.0, *, generator: Any = None) -> TensorBox:
-    """The Box-Muller transform."""
+def normal(x: Any, mean: Any = 0.0, std: Any = 1.0, *, generator: object = None) -> TensorBox:
+    """Make a normal number of two uniform ones, by the Box-Muller transform."""
     _require(_are_numbers(std) and std >= 0)
     dtype = result_type().dtype
     wide = computation_dtype(dtype)
@@ -128,12 +149,13 @@ def normal(x: Any, mean: Any = 0.0, std: Any = 1.0, *, generator: Any = None) ->
 
 
 @register_lowering(aten.bernoulli.p)
-def bernoulli(x: TensorBox, p: Any, *, generator: Any = None) -> TensorBox:
-    """It uses 62 bits. With a float32's 24, no chance could be below one in 17 million."""
+def bernoulli(x: TensorBox, p: Any, *, generator: object = None) -> TensorBox:
+    """Give 1 with the chance `p`, by comparing a random integer with a threshold."""
     _require(_are_numbers(p) and 0 <= p <= 1)
-    noise, threshold = _noise(generator), math.ceil(p * 2**62)
+    noise = _noise(generator)
+    threshold = math.ceil(p * 2**BERNOULLI_BITS)
 
     def inner_fn(index: Index) -> Value:
-        return ops.to_dtype(_top_bits(noise(index), 62) < threshold, x.dtype)
+        return ops.to_dtype(_top_bits(noise(index), BERNOULLI_BITS) < threshold, x.dtype)
 
     return pointwise_result(inner_fn)

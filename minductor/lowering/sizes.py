@@ -1,7 +1,15 @@
-"""PyTorch's symbolic numbers in; our index expressions, and Python source for the rest, out.
+"""This module translates PyTorch's symbolic sizes into our own, and finds where to read them.
 
-A symbol is *bound* once the wrapper has read its value off a real input or result. Only bound
-symbols may appear in the IR. Inductor does this in `sizevars.py` and in its wrapper.
+With dynamic shapes, a size is a formula such as `2*s0`, in PyTorch's symbols. The *wrapper*, which
+is the generated Python function that calls the kernels, must read each symbol off a real tensor. If
+`x` has the size `(2*s0,)`, it needs the line `s0 = (x.size(0) - (0)) // 2`. The symbol is then
+*bound*, and only bound symbols may appear in loops.
+
+A symbol's *hint* is its value in the call that was traced. An *unbacked* symbol has none, because
+it comes from data. A *guard* is a condition, such as `s0 != 1`, that Dynamo, the part of PyTorch
+that traces, checks before each call. So it may be relied on here.
+
+Inductor does this in `sizevars.py` and in its wrapper.
 """
 
 import functools
@@ -24,8 +32,11 @@ from ..ir.symbols import FloorDiv, Max, Min, ModularIndexing, SizeVar, UnbackedV
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 UNKNOWN_SIZE_HINT = 1024  # for a size that depends on data
 
+Number = int | float | torch.SymInt | torch.SymFloat | torch.SymBool
 
-def _expr(number: Any) -> Expr:
+
+def _expr(number: Number) -> Expr:
+    """PyTorch's formula for a number."""
     return number.node.expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
 
 
@@ -37,44 +48,56 @@ class Sizes:
         self._converted: dict[Expr, Expr] = {}  # PyTorch's expression -> ours
         self._traced: dict[Expr, torch.SymInt] = {}  # ours -> the number that Dynamo guards
 
-    def are_bound(self, numbers: Iterable[Any]) -> bool:
-        symbolic = (n for n in numbers if isinstance(n, SYMBOLIC))
-        return all(symbol in self.bound for n in symbolic for symbol in _expr(n).free_symbols)
+    def are_bound(self, numbers: Iterable[object]) -> bool:
+        """Whether the wrapper can compute all of `numbers` from the symbols that it has read."""
+        for number in numbers:
+            if isinstance(number, SYMBOLIC) and not _expr(number).free_symbols <= self.bound.keys():
+                return False
+        return True
 
-    def bind(self, readings: Iterable[tuple[Any, str]]) -> list[Binding]:
-        """Bind what can be learnt from pairs of a symbolic number and the source that reads it."""
-        symbolic = [(number, source) for number, source in readings if isinstance(number, SYMBOLIC)]
+    def bind(self, numbers: Iterable[tuple[object, str]]) -> list[Binding]:
+        """Bind each symbol that these numbers reveal. Each comes with the Python that reads it."""
+        symbolic = [(number, source) for number, source in numbers if isinstance(number, SYMBOLIC)]
+        # Take bare symbols first, so that s0 is read directly if it can be, and not from 2*s0.
+        symbolic.sort(key=lambda pair: not _expr(pair[0]).is_Symbol)
         bindings = []
-        for number, source in sorted(symbolic, key=lambda pair: not _expr(pair[0]).is_Symbol):
-            expr = _expr(number)
-            if isinstance(expr, sympy.Eq) and expr.lhs.is_Symbol and expr.rhs == 1:
-                expr, source = expr.lhs, f"int({source})"  # how PyTorch spells an unknown bool
-            unknown = [symbol for symbol in expr.free_symbols if symbol not in self.bound]
-            if len(unknown) != 1 or not isinstance(expr, Expr):
-                continue
-            (symbol,) = unknown
-            if expr != symbol:  # solve expr = scale * symbol + rest
-                rest, term = expr.as_independent(symbol, as_Add=True)
-                if not (scale := term / symbol).is_Integer:
-                    continue
-                source = f"({source} - ({PythonPrinter().doprint(rest)})) // {scale}"
-            self.bound[symbol] = _size_var(symbol, number.node.shape_env)
-            bindings.append((symbol.name, source))
+        for number, source in symbolic:
+            if solution := self._solve(_expr(number), source):
+                symbol, symbol_source = solution
+                self.bound[symbol] = _size_var(symbol, number.node.shape_env)
+                bindings.append((symbol.name, symbol_source))
         return bindings
 
-    def convert(self, number: Any) -> Any:
-        """An integer as an index expression, and a symbolic float or bool as a `HostScalar`."""
+    def _solve(self, expr: Expr, source: str) -> tuple[sympy.Symbol, str] | None:
+        """If `source` gives `expr`, find its one unbound symbol and the Python that gives that."""
+        if isinstance(expr, sympy.Eq) and expr.lhs.is_Symbol and expr.rhs == 1:
+            expr, source = expr.lhs, f"int({source})"  # how PyTorch spells an unknown bool
+        unknown = [symbol for symbol in expr.free_symbols if symbol not in self.bound]
+        if len(unknown) != 1 or not isinstance(expr, Expr):
+            return None
+        (symbol,) = unknown
+        if expr == symbol:
+            return symbol, source
+        rest, term = expr.as_independent(symbol, as_Add=True)  # expr = scale*symbol + rest
+        scale = term / symbol
+        if not scale.is_Integer:
+            return None
+        return symbol, f"({source} - ({PythonPrinter().doprint(rest)})) // {scale}"
+
+    def convert(self, number: Number) -> Any:
+        """Turn an integer into our own formula, and a symbolic float or bool into Python source."""
         if isinstance(number, torch.SymFloat | torch.SymBool):
             dtype = torch.float64 if isinstance(number, torch.SymFloat) else torch.bool
             return HostScalar(PythonPrinter().doprint(_expr(number)), dtype)
         if isinstance(number, torch.SymInt):
-            if (expr := _expr(number)) not in self._converted:
+            expr = _expr(number)
+            if expr not in self._converted:
                 self._converted[expr] = self._convert_integer(number)
             return self._converted[expr]
         return sympy.Integer(number)
 
     def _convert_integer(self, number: torch.SymInt) -> Expr:
-        size = simplify(self._translate(_expr(number), number.node.shape_env))
+        size = simplify(self._translate(_expr(number)))
         if size.is_Integer or size.has(UnbackedVar):
             return size
         # Operators treat sizes of 0 and 1 specially, so tracing often guards that `s0 // 7` is 1,
@@ -96,18 +119,21 @@ class Sizes:
         return all(self._is_guarded(operator.ne, size, sympy.Integer(n)) for n in range(number + 1))
 
     def _is_guarded(self, compare: Callable[[Any, Any], Any], *sizes: Expr) -> bool:
+        """Whether Dynamo's guards prove a comparison of two sizes."""
         numbers = [int(size) if size.is_Integer else self._traced.get(size) for size in sizes]
         if any(number is None for number in numbers):
             return False
         return statically_known_true(compare(*numbers))  # which adds no guard of its own
 
-    def _translate(self, expr: Expr, shape_env: Any) -> Expr:
+    def _translate(self, expr: Expr) -> Expr:
+        """Rewrite one of PyTorch's formulas with our variables and functions."""
         if expr.is_Integer:
             return expr
         if expr.is_Symbol:
             return self.bound[expr]
-        if (function := _counterpart(expr)) and all(arg.is_integer for arg in expr.args):
-            return function(*(self._translate(arg, shape_env) for arg in expr.args))
+        function = _counterpart(expr)
+        if function is not None and all(arg.is_integer for arg in expr.args):
+            return function(*(self._translate(arg) for arg in expr.args))
         # Anything else, such as a rounded float, is opaque to us. The wrapper can still compute it.
         source = f"({PythonPrinter().doprint(expr)})"
         lower = 0 if expr.is_nonnegative else -sympy.oo
@@ -118,20 +144,24 @@ class Sizes:
         return SizeVar.create(source, lower, sympy.oo, int(seen) if seen.is_Integer else 1)
 
 
-def _counterpart(expr: Expr) -> Any:
+def _counterpart(expr: Expr) -> Callable[..., Expr] | None:
+    """Our function for the outermost operation of one of PyTorch's formulas, if we have one."""
     if expr.is_Add or expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer and expr.exp > 0):
         return expr.func
     if isinstance(expr, functions.FloorDiv):
         return FloorDiv
     if isinstance(expr, functions.Mod | functions.PythonMod | sympy.Mod):
         return lambda x, modulus: ModularIndexing(x, 1, modulus)
-    for ours, theirs in ((Min, functions.Min | sympy.Min), (Max, functions.Max | sympy.Max)):
-        if isinstance(expr, theirs):
-            return lambda *args: functools.reduce(ours, args)
+    # PyTorch's Min and Max take any number of operands, and ours take two.
+    if isinstance(expr, functions.Min | sympy.Min):
+        return lambda *args: functools.reduce(Min, args)
+    if isinstance(expr, functions.Max | sympy.Max):
+        return lambda *args: functools.reduce(Max, args)
     return None
 
 
 def _size_var(symbol: sympy.Symbol, shape_env: Any) -> SizeVar:
+    """Our variable for one of PyTorch's symbols, with the least value that is sure to hold."""
     limits = shape_env.var_to_range.get(symbol)
     lower = limits.lower if limits is not None and limits.lower.is_Integer else -sympy.oo
     hint = shape_env.backed_var_to_val.get(symbol)
@@ -141,16 +171,20 @@ def _size_var(symbol: sympy.Symbol, shape_env: Any) -> SizeVar:
     return SizeVar.create(symbol.name, lower, sympy.oo, int(hint))
 
 
-def readings(value: Any, source: str) -> list[tuple[Any, str]]:
-    """The numbers that describe a fake value, each with the source that reads it off a real one."""
+def numbers_with_sources(value: object, source: str) -> list[tuple[object, str]]:
+    """List the numbers that describe a fake value, each with the Python that reads the real one.
+
+    A vector `x` gives `[(s0, "x.size(0)"), (1, "x.stride(0)"), (0, "x.storage_offset()")]`.
+    """
     if not isinstance(value, torch.Tensor):
         return [(value, source)]
     if value.is_nested:
         return []
-    found: list[tuple[Any, str]] = [
-        (n, f"{source}.size({dim})") for dim, n in enumerate(value.shape)
-    ]
+    found: list[tuple[object, str]] = []
+    for dim, size in enumerate(value.shape):
+        found.append((size, f"{source}.size({dim})"))
     if value.layout == torch.strided:
-        found += [(n, f"{source}.stride({dim})") for dim, n in enumerate(value.stride())]
-        found += [(value.storage_offset(), f"{source}.storage_offset()")]
+        for dim, stride in enumerate(value.stride()):
+            found.append((stride, f"{source}.stride({dim})"))
+        found.append((value.storage_offset(), f"{source}.storage_offset()"))
     return found

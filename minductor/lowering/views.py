@@ -1,12 +1,21 @@
-"""Operators that only change indices. They make no loops of their own.
+"""This module lowers views, which are the operators that only change which element is read.
 
-Some of them copy in eager, such as `flip`. The graph walk notices that and keeps their results
-apart from their operands. Inductor has a class for each kind of view in `ir.py`.
+To *lower* a view is to give a `reindex` function, which turns an index of the result into the index
+of `x` that the element comes from. It makes no loops of its own.
+
+    x.t()          [i, j] -> [j, i]
+    x[1::2]        [i]    -> [1 + 2*i]
+    x.view(2, 3)   [i, j] -> [3*i + j], for a vector x
+
+An index is a list of sympy formulas, where `FloorDiv(a, b)` is `a // b` and
+`ModularIndexing(a, 1, m)` is `a % m`. `result_type()` gives the size that the result must have.
+
+Some of these operators, such as `flip`, make a copy in *eager*, which is PyTorch with no compiler.
+graph.py keeps their results apart from their operands. Inductor has a class for each kind of view,
+in `ir.py`.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import sympy
 from sympy import Expr
@@ -38,11 +47,12 @@ from .registry import (
 
 
 def view_result(x: TensorBox, reindex: Callable[[Index], Index]) -> TensorBox:
+    """Make this node's result, as a view of `x`."""
     return View.create(x, result_type().size, reindex)
 
 
-def from_start(position: Any, size: Expr) -> Expr:
-    """A position that may count from the end, as in Python."""
+def from_start(position: Expr, size: Expr) -> Expr:
+    """Count a position from the start. As in Python, a negative one counts from the end."""
     position = sympy.sympify(position)
     if known_le(0, position):
         return position
@@ -52,7 +62,8 @@ def from_start(position: Any, size: Expr) -> Expr:
     return position + size * Min(Max(-position, 0), 1)
 
 
-def slice_start(start: Any, size: Expr) -> Expr:
+def slice_start(start: Expr | None, size: Expr) -> Expr:
+    """Find where a slice starts or ends, kept between 0 and `size` as Python keeps it."""
     return simplify(Min(Max(from_start(start or 0, size), 0), size))
 
 
@@ -63,67 +74,84 @@ def alias(x: TensorBox) -> TensorBox:
 
 @register_lowering(aten.permute, prims.transpose)
 def permute(x: TensorBox, dims: Sequence[int]) -> TensorBox:
+    """Dimension k of the result is dimension `dims[k]` of `x`."""
     sources = [axis(dim, x.ndim) for dim in dims]
     return view_result(x, lambda index: [index[sources.index(dim)] for dim in range(x.ndim)])
 
 
 @register_lowering(prims.broadcast_in_dim)
-def broadcast_in_dim(x: TensorBox, size: Any, dims: Sequence[int]) -> TensorBox:
-    if hint(product(x.size)) < hint(product(result_type().size)):
-        x.realize_if_costly("it is broadcast", MAX_BROADCAST_COST)
+def broadcast_in_dim(x: TensorBox, size: Index, dims: Sequence[int]) -> TensorBox:
+    """Dimension k of `x` is dimension `dims[k]` of the result, which repeats it along the rest."""
     size = result_type().size
+    if hint(product(x.size)) < hint(product(size)):
+        x.realize_if_costly("it is broadcast", MAX_BROADCAST_COST)
     steps = {dim: broadcast_step(n, size[dim]) for dim, n in zip(dims, x.size, strict=True)}
     return view_result(x, lambda index: [index[dim] * step for dim, step in steps.items()])
 
 
 @register_lowering(aten.expand)
-def expand(x: TensorBox, size: Sequence[Any], *, implicit: bool = False) -> TensorBox:
+def expand(x: TensorBox, size: Index, *, implicit: bool = False) -> TensorBox:
     return broadcast_in_dim(x, size, range(len(size) - x.ndim, len(size)))
 
 
-@register_lowering(
-    *(aten.view.default, aten._unsafe_view, aten.squeeze, aten.unsqueeze),
-    *(prims.squeeze, prims.split_dim, prims.collapse_view),
-)
-def reshape(x: TensorBox, *_: Any) -> TensorBox:
-    """Any view that keeps the elements in row-major order."""
+@register_lowering(aten.view.default, aten._unsafe_view, aten.squeeze, aten.unsqueeze)
+@register_lowering(prims.squeeze, prims.split_dim, prims.collapse_view)
+def reshape(x: TensorBox, *_: object) -> TensorBox:
+    """Lower any view that keeps the elements in the order in which they are read, row by row.
+
+    Count the elements before the new index, and cut that count into an old index. From 4 x 6 to
+    3 x 8, [i, j] comes from [(8*i + j) // 6, (8*i + j) % 6].
+    """
     size = result_type().size
+    if product(size) == 0:  # there is no element to find, and nothing to divide by
+        return view_result(x, lambda index: [ZERO] * x.ndim)
     groups = _matching_groups(x.size, size)
 
     def reindex(index: Index) -> Index:
-        digits = (unflatten(flatten(index[new], size[new]), x.size[old]) for old, new in groups)
-        return [digit for group in digits for digit in group]
+        source = []
+        for old, new in groups:
+            source += unflatten(flatten(index[new], size[new]), x.size[old])
+        return source
 
-    return view_result(x, reindex if product(size) != 0 else lambda _: [ZERO] * x.ndim)
+    return view_result(x, reindex)
 
 
 def _matching_groups(old: Index, new: Index) -> list[tuple[slice, slice]]:
-    """Runs of dimensions that hold the same elements before and after, so need no mixing."""
-    groups, i, j = [], 0, 0
-    for stop in range(1, len(old)):
-        for end in range(j + 1, len(new)):
-            if known_equal(product(old[i:stop]), product(new[j:end])):
-                groups.append((slice(i, stop), slice(j, end)))
-                i, j = stop, end
+    """Cut two sizes into runs of dimensions that hold the same elements, to be reshaped apart.
+
+    From (2, 3, 20) to (6, 4, 5), the run (2, 3) becomes (6,), and the run (20,) becomes (4, 5).
+    """
+    groups = []
+    old_start = new_start = 0
+    for old_stop in range(1, len(old)):
+        for new_stop in range(new_start + 1, len(new)):
+            old_run, new_run = slice(old_start, old_stop), slice(new_start, new_stop)
+            if known_equal(product(old[old_run]), product(new[new_run])):
+                groups.append((old_run, new_run))
+                old_start, new_start = old_stop, new_stop
                 break
-    return [*groups, (slice(i, None), slice(j, None))]
+    groups.append((slice(old_start, None), slice(new_start, None)))
+    return groups
 
 
 @register_lowering(aten.slice.Tensor)
-def slice_(x: TensorBox, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
+def slice_(
+    x: TensorBox, dim: int = 0, start: Expr | None = None, end: Expr | None = None, step: Expr = 1
+) -> TensorBox:
     dim = axis(dim, x.ndim)
     first = slice_start(start, x.size[dim])
     return view_result(x, lambda index: replaced(index, dim, first + step * index[dim]))
 
 
 @register_lowering(aten.select.int)
-def select(x: TensorBox, dim: int, position: Any) -> TensorBox:
+def select(x: TensorBox, dim: int, position: Expr) -> TensorBox:
     dim = axis(dim, x.ndim)
     position = checked_position(position, x.size[dim])
     return view_result(x, lambda index: [*index[:dim], position, *index[dim:]])
 
 
-def checked_position(position: Any, size: Expr) -> Expr:
+def checked_position(position: Expr, size: Expr) -> Expr:
+    """Count a position from the start, and make sure that it is inside the dimension."""
     position = from_start(position, size)
     require_le(0, position, "an index is out of range")
     require_le(position, size - 1, "an index is out of range")
@@ -131,29 +159,37 @@ def checked_position(position: Any, size: Expr) -> Expr:
 
 
 @register_lowering(aten.split_with_sizes)
-def split_with_sizes(x: TensorBox, sizes: Sequence[Any], dim: int = 0) -> list[TensorBox]:
+def split_with_sizes(x: TensorBox, sizes: Index, dim: int = 0) -> list[TensorBox]:
     dim = axis(dim, x.ndim)
 
     def piece(size: Index, start: Expr) -> TensorBox:
         return View.create(x, size, lambda index: replaced(index, dim, start + index[dim]))
 
-    starts = itertools.accumulate(sizes, initial=ZERO)
-    return [piece(result.size, start) for result, start in zip(result_type(), starts)]  # noqa: B905
+    pieces = []
+    start = ZERO
+    for result, length in zip(result_type(), sizes, strict=True):
+        pieces.append(piece(result.size, start))
+        start += length
+    return pieces
 
 
 @register_lowering(aten.diagonal.default)
 def diagonal(x: TensorBox, offset: int = 0, dim1: int = 0, dim2: int = 1) -> TensorBox:
+    """The result has the other dimensions of `x`, and then one that runs along the diagonal."""
     starts = {axis(dim1, x.ndim): max(-offset, 0), axis(dim2, x.ndim): max(offset, 0)}
 
     def reindex(index: Index) -> Index:
-        others = iter(index)
-        return [index[-1] + starts[dim] if dim in starts else next(others) for dim in range(x.ndim)]
+        *source, along_diagonal = index
+        for dim in sorted(starts):
+            source.insert(dim, starts[dim] + along_diagonal)
+        return source
 
     return view_result(x, reindex)
 
 
 @register_lowering(aten.unfold)
-def unfold(x: TensorBox, dim: int, size: Any, step: Any) -> TensorBox:
+def unfold(x: TensorBox, dim: int, size: Expr, step: Expr) -> TensorBox:
+    """Make sliding windows. For a vector, element k of window i is `x[step*i + k]`."""
     if x.ndim == 0:
         return view_result(x, lambda index: [])
     dim = axis(dim, x.ndim)
@@ -162,19 +198,25 @@ def unfold(x: TensorBox, dim: int, size: Any, step: Any) -> TensorBox:
 
 
 @register_lowering(aten.as_strided.default, prims.as_strided)
-def as_strided(x: TensorBox, size: Any, stride: Any, offset: Any = None) -> TensorBox:
-    """A view of memory as eager lays it out. Each address is turned back into an index."""
+def as_strided(x: TensorBox, size: Index, stride: Index, offset: Expr | None = None) -> TensorBox:
+    """View the memory that `x` has in eager through new strides.
+
+    That memory belongs to the root, the tensor that `x` is a view of. The root may be only a
+    formula, so each position in memory is turned back into an index of the root.
+    """
     root, own, memory = x.root, x.eager_layout, x.root.eager_layout
     assert own is not None and memory is not None
     if offset is not None and isinstance(root.data, Buffer):
         raise Decline("its offset counts from the start of a storage that we did not allocate")
     start = own.offset if offset is None else sympy.sympify(offset)
-    layout, order = (
-        Layout(result_type().size, tuple(map(sympy.sympify, stride)), start),
-        memory.order,
+    layout = Layout(result_type().size, tuple(map(sympy.sympify, stride)), start)
+
+    order = memory.order  # the root's dimensions, from the longest stride to the shortest
+    dense = Layout.dense(root.size, order)
+    is_dense = all(
+        length == 1 or known_equal(memory.stride[dim], dense.stride[dim])
+        for dim, length in enumerate(root.size)
     )
-    steps = zip(memory.stride, Layout.dense(root.size, order).stride, root.size, strict=True)
-    is_dense = all(n == 1 or known_equal(a, b) for a, b, n in steps)
     if not (is_dense and known_le(0, start) and known_le(layout.extent, memory.numel)):
         raise Decline("it may see memory that is not part of its operand")
 
@@ -188,13 +230,19 @@ def as_strided(x: TensorBox, size: Any, stride: Any, offset: Any = None) -> Tens
 @register_lowering(aten.flip, prims.rev)
 def flip(x: TensorBox, dims: Sequence[int]) -> TensorBox:
     flipped = {axis(dim, x.ndim) for dim in dims}
-    return view_result(
-        x, lambda index: [x.size[d] - 1 - i if d in flipped else i for d, i in enumerate(index)]
-    )
+
+    def reindex(index: Index) -> Index:
+        source = list(index)
+        for dim in flipped:
+            source[dim] = x.size[dim] - 1 - index[dim]
+        return source
+
+    return view_result(x, reindex)
 
 
 @register_lowering(aten.repeat)
-def repeat(x: TensorBox, repeats: Sequence[Any]) -> TensorBox:
+def repeat(x: TensorBox, repeats: Index) -> TensorBox:
+    """Tile `x`. For a vector of n elements, element i is `x[i % n]`."""
     x.realize_if_costly("it is repeated", MAX_BROADCAST_COST)
 
     def reindex(index: Index) -> Index:
@@ -205,12 +253,15 @@ def repeat(x: TensorBox, repeats: Sequence[Any]) -> TensorBox:
 
 
 @register_lowering(aten.roll)
-def roll(x: TensorBox, shifts: Sequence[Any], dims: Sequence[int] = ()) -> TensorBox:
+def roll(x: TensorBox, shifts: Index, dims: Sequence[int] = ()) -> TensorBox:
+    """Rotate `x`. For a vector of n elements, element i is `x[(i - shift) % n]`."""
+
     def reindex(index: Index) -> Index:
-        if not dims or not x.ndim:
+        if not dims or x.ndim == 0:  # it rolls the elements as one long vector
             position = ModularIndexing(flatten(index, x.size) - shifts[0], 1, product(x.size))
             return unflatten(position, x.size)
-        for shift, dim in zip(shifts, (axis(dim, x.ndim) for dim in dims), strict=True):
+        for shift, dim in zip(shifts, dims, strict=True):
+            dim = axis(dim, x.ndim)
             index = replaced(index, dim, ModularIndexing(index[dim] - shift, 1, x.size[dim]))
         return index
 

@@ -1,4 +1,11 @@
-"""A traced graph in; each loop nest as steps, with indices that JavaScript can evaluate, out."""
+"""This module makes the data for the explorer's index view, which runs a loop for one element.
+
+Each loop nest of a traced graph becomes a list of *steps*, one for each value that its body
+computes, followed by its store. The body `y[i] = x[2*i] + 1` has the steps `v0 = x[2*i]` and
+`v1 = v0 + 1`. Each index is given as text, and as a tree, here `["Mul", 2, "i"]`, which the page's
+JavaScript evaluates for the element that the reader picks. A size that is symbolic is replaced by
+its *hint*, which is its value in the call that was traced.
+"""
 
 from typing import Any
 
@@ -6,38 +13,42 @@ import torch
 from sympy import Expr
 
 from ..debug.evaluation import loop_nests
-from ..debug.unsimplified import Unsimplified
 from ..frontend.graphs import operator_name
 from ..graph_trace import GraphTrace
 from ..ir.dtypes import dtype_name
 from ..ir.layout import Buffer
 from ..ir.printer import BodyPrinter, number_text, operator_names
-from ..ir.program import ComputedBuffer, ExternKernel, buffers_in
-from ..ir.symbols import SizeVar, hint, variables, varies
-from ..ir.values import Indirect, Value
+from ..ir.program import ComputedBuffer, ExternKernel, Program, buffers_in
+from ..ir.symbols import SizeVar, Var, hint, variables, varies
+from ..ir.values import Indirect, Store, Value
 from .lines import coloured_line
 from .stages import LoopListings
 
-MAX_INDEX_TEXT = 2000  # characters
+MAX_INDEX_TEXT = 2000  # characters. A longer unsimplified index is not shown.
 
 
 def index_data(graph: GraphTrace, listings: LoopListings) -> dict[str, Any]:
-    program, nests = graph.stages["ir"], loop_nests(graph)
-    unsimplified = Unsimplified(graph)
+    """Describe each loop nest of a graph, and the buffers that they use."""
+    roles = _roles(graph.stages["ir"])
+    buffers, nests = {}, []
+    for nest in loop_nests(graph):
+        for buffer in nest.reads + nest.writes:
+            buffers[buffer.name] = _buffer(buffer, roles.get(buffer, ""))
+        data = Steps(nest).data()
+        data["nodes"] = sorted(listings.work_of(nest))
+        nests.append(data)
+    return {"buffers": buffers, "nests": nests}
+
+
+def _roles(program: Program) -> dict[Buffer, str]:
+    """Label the buffers that are more than temporaries. If two labels fit, the later one wins."""
     roles = dict.fromkeys(buffers_in(program.outputs), "output")
     for call in program.operations:
         if isinstance(call, ExternKernel):
             roles |= dict.fromkeys(buffers_in(call.results), f"from {operator_name(call.operator)}")
     roles |= dict.fromkeys(program.constants, "constant")
     roles |= dict.fromkeys(buffers_in(program.inputs), "input")
-    used = dict.fromkeys(buffer for nest in nests for buffer in (*nest.reads, *nest.writes))
-    return {
-        "buffers": {buffer.name: _buffer(buffer, roles.get(buffer, "")) for buffer in used},
-        "nests": [
-            {**Steps(nest, unsimplified).data(), "nodes": sorted(listings.work_of(nest))}
-            for nest in nests
-        ],
-    }
+    return roles
 
 
 def _buffer(buffer: Buffer, role: str) -> dict[str, Any]:
@@ -45,8 +56,8 @@ def _buffer(buffer: Buffer, role: str) -> dict[str, Any]:
     return {
         "name": buffer.name,
         "dtype": dtype_name(buffer.dtype),
-        "size": [*map(hint, layout.size)],
-        "stride": [*map(hint, layout.stride)],
+        "size": [hint(size) for size in layout.size],
+        "stride": [hint(stride) for stride in layout.stride],
         "role": role,
     }
 
@@ -59,8 +70,8 @@ def steps_of(nest: ComputedBuffer) -> list[Value]:
 class Steps:
     """One loop nest, with a name for every value."""
 
-    def __init__(self, nest: ComputedBuffer, unsimplified: Unsimplified) -> None:
-        self.nest, self.unsimplified, self.printer = nest, unsimplified, BodyPrinter()
+    def __init__(self, nest: ComputedBuffer) -> None:
+        self.nest, self.printer = nest, BodyPrinter()
         self.numbers = {value: k for k, value in enumerate(steps_of(nest))}
         for value in nest.body.values:
             is_step = value in self.numbers
@@ -68,7 +79,9 @@ class Steps:
 
     def data(self) -> dict[str, Any]:
         nest, store = self.nest, self.nest.store
-        symbols = {var for index in nest.body.indices for var in variables(index)}
+        symbols: set[Var] = set()
+        for index in nest.body.indices:
+            symbols |= variables(index)
         return {
             "name": nest.name,
             "operators": operator_names(nest.origins),
@@ -76,12 +89,12 @@ class Steps:
             "inner": [[var.name, hint(var.size)] for var in nest.inner],
             "sizes": {var.name: var.hint for var in symbols if isinstance(var, SizeVar)},
             "isScatter": nest.is_scatter,
-            "steps": [*map(self.step, self.numbers)],
+            "steps": [self.step(value) for value in self.numbers],
             "store": {
                 "tokens": coloured_line(" ".join(map(str.strip, self.printer.statements(store)))),
                 "mode": store.mode,
                 "mask": None if store.mask is None else self.operand(store.mask),
-                **self.access(store.buffer, store.index),
+                **self.access(store),
             },
         }
 
@@ -94,24 +107,28 @@ class Steps:
             "tokens": coloured_line(f"{texts[value]} = {text}"),
             "op": value.op,
             "isBool": value.dtype == torch.bool,
-            "args": [*map(self.operand, value.args)],
+            "args": [self.operand(arg) for arg in value.args],
         }
         if value.op == "load":
-            return step | self.access(value.buffer, value.index)
+            return step | self.access(value)
         return step if value.index is None else step | {"index": self.index(value.index)}
 
     def operand(self, value: Value) -> int | str:
         """The number of a step, or the text of a constant."""
         return self.numbers.get(value, self.printer.texts[value])
 
-    def access(self, buffer: Buffer, index: Expr) -> dict[str, Any]:
-        """`before` is left out if simplification changed nothing, and is None if it is unknown."""
-        access: dict[str, Any] = {"buffer": buffer.name, "index": self.index(index)}
-        before = self.unsimplified.before(self.nest, buffer, index)
-        if before != index:
-            is_readable = before is not None and len(self.printer.index(before)) <= MAX_INDEX_TEXT
-            access["before"] = self.index(before) if is_readable else None
-        return access
+    def access(self, access: Value | Store) -> dict[str, Any]:
+        """Describe a load or a store, with the index that it had `before` simplification.
+
+        That is left out if simplification changed nothing, and is None if it was too long to keep.
+        """
+        data: dict[str, Any] = {"buffer": access.buffer.name, "index": self.index(access.index)}
+        before = self.nest.unsimplified.get(access)
+        if before is None or len(self.printer.index(before)) > MAX_INDEX_TEXT:
+            data["before"] = None
+        elif before != access.index:
+            data["before"] = self.index(before)
+        return data
 
     def index(self, index: Expr) -> dict[str, Any]:
         return {"text": self.printer.index(index), "tree": self.tree(index)}
@@ -123,4 +140,6 @@ class Steps:
             return ["Step", operand] if isinstance(operand, int) else int(operand)
         if not varies(index):
             return hint(index)
-        return index.name if index.is_Atom else [type(index).__name__, *map(self.tree, index.args)]
+        if index.is_Atom:
+            return index.name
+        return [type(index).__name__] + [self.tree(arg) for arg in index.args]
