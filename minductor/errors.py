@@ -1,9 +1,11 @@
-"""The errors that minductor raises while compiling. Inductor's are in `exc.py`."""
+"""Defines the errors that minductor raises. Inductor's are in `exc.py`."""
 
 import contextlib
 from collections.abc import Iterator
 
 from .records import Origin
+
+MAX_PLACES = 5  # a kernel may come from hundreds of operators, and a message should stay short
 
 
 class OptionError(ValueError):
@@ -20,11 +22,17 @@ class MissingPackageError(RuntimeError):
 
 @contextlib.contextmanager
 def blame(stage: str, *origins: Origin) -> Iterator[None]:
-    """Turn any failure into a `CompileError` that says where in the user's program it arose."""
+    """Turn a failure in the block into a `CompileError` that says where in the program it arose.
+
+    Within `blame("lowering", origin)`, a `KeyError(3)` comes out as
+
+        lowering failed: KeyError: 3
+          aten.sin.default at model.py:7: y = x.sin()
+    """
     try:
         yield
-    except (CompileError, OptionError):
+    except (CompileError, OptionError):  # these say enough already
         raise
     except Exception as error:
-        places = "".join(f"\n  {origin}" for origin in origins[:5])
+        places = "".join(f"\n  {origin}" for origin in origins[:MAX_PLACES])
         raise CompileError(f"{stage} failed: {type(error).__name__}: {error}{places}") from error

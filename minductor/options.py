@@ -1,4 +1,8 @@
-"""Every setting of the compiler, as one frozen value. Inductor's are the globals of `config.py`."""
+"""Holds every setting of the compiler in one frozen value, and checks the ones that a user gives.
+
+`torch.compile(f, backend=minductor, options={"fusion": False})` becomes `Options(fusion=False)`,
+which is passed to each stage. Inductor's settings are the globals of `config.py`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -7,17 +11,22 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .errors import OptionError
+from .torch_internals.operators import OpOverload, OpOverloadPacket
 
 if TYPE_CHECKING:  # for annotations alone: every stage takes options, and options name these
     from .codegen.target import Target
     from .scheduler.policy import FusionPolicy
 
-OPERATOR = torch._ops.OpOverload | torch._ops.OpOverloadPacket | torch.library.CustomOpDef
+# What a key of `decompositions` or `lowerings` may be: `aten.add.Tensor`, `aten.add` or a function
+# that is marked as a custom operator.
+OPERATOR = OpOverload | OpOverloadPacket | torch.library.CustomOpDef
 TARGET_NAMES = ("auto", "numba", "triton", "interpreter")
 
+# The sets of operators that a program can be broken down into.
 OPERATOR_SETS = ("minductor", "aten", "core_aten", "prims")
 
-# They ask Inductor for CUDA graphs, autotuning or fewer optimisations. Here they change nothing.
+# The values of `torch.compile`'s `mode=`. They ask Inductor for CUDA graphs, autotuning or fewer
+# optimisations. Here they are accepted, and change nothing.
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
 
 
@@ -59,8 +68,11 @@ class Options:
                 raise OptionError(f"{option.name} must be True or False, not {value!r}")
             if option.type is int and (type(value) is not int or value < 1):
                 raise OptionError(f"{option.name} must be a positive integer, not {value!r}")
-        for target in self.target.values() if isinstance(self.target, Mapping) else [self.target]:
-            check_target(target)
+        if isinstance(self.target, Mapping):  # a target for each kind of device
+            for target in self.target.values():
+                check_target(target)
+        else:
+            check_target(self.target)
         if self.operator_set not in OPERATOR_SETS:
             raise OptionError(
                 f"unknown operator_set {self.operator_set!r}; the sets are {_listed(OPERATOR_SETS)}"
@@ -68,23 +80,32 @@ class Options:
         policy = self.fusion_policy
         if policy is not None and not _has(policy, "force forbid score_fusion worth_fusing"):
             raise OptionError(f"fusion_policy must be an instance of FusionPolicy, not {policy!r}")
-        for name, allows_none in (("decompositions", True), ("lowerings", False)):
-            table = getattr(self, name)
-            if not isinstance(table, Mapping) or not all(
-                isinstance(key, OPERATOR) and (callable(value) or (allows_none and value is None))
-                for key, value in table.items()
-            ):
-                raise OptionError(
-                    f"{name} must map operators to functions, as in {{torch.ops.aten.sin: f}}, "
-                    f"not {table!r}"
-                )
-        for name in ("pre_grad_passes", "post_grad_passes"):
-            passes = getattr(self, name)
-            if not isinstance(passes, Sequence) or not all(map(callable, passes)):
-                raise OptionError(f"{name} must be a list of functions, not {passes!r}")
+        _check_table("decompositions", self.decompositions, allows_none=True)
+        _check_table("lowerings", self.lowerings, allows_none=False)
+        _check_passes("pre_grad_passes", self.pre_grad_passes)
+        _check_passes("post_grad_passes", self.post_grad_passes)
 
 
-def check_target(target: Any) -> None:
+def _check_table(name: str, table: object, allows_none: bool) -> None:
+    """Raise unless `table` maps operators to functions, or to None if that is allowed."""
+
+    def is_entry(key: object, value: object) -> bool:
+        return isinstance(key, OPERATOR) and (callable(value) or (allows_none and value is None))
+
+    if not isinstance(table, Mapping) or not all(is_entry(k, v) for k, v in table.items()):
+        raise OptionError(
+            f"{name} must map operators to functions, as in {{torch.ops.aten.sin: f}}, "
+            f"not {table!r}"
+        )
+
+
+def _check_passes(name: str, passes: object) -> None:
+    if not isinstance(passes, Sequence) or not all(map(callable, passes)):
+        raise OptionError(f"{name} must be a list of functions, not {passes!r}")
+
+
+def check_target(target: object) -> None:
+    """Raise unless `target` is the name of a target, or an object that can act as one."""
     if target not in TARGET_NAMES and not _has(target, "supports workers emit"):
         raise OptionError(
             f"unknown target {target!r}; give an instance of Target, or one of "
@@ -92,7 +113,8 @@ def check_target(target: Any) -> None:
         )
 
 
-def _has(instance: Any, names: str) -> bool:
+def _has(instance: object, names: str) -> bool:
+    """Whether it has all these attributes, and is not a class given in place of an instance."""
     return not isinstance(instance, type) and all(hasattr(instance, n) for n in names.split())
 
 
@@ -100,14 +122,16 @@ def parse_options(options: Mapping[str, Any] | Options | None, mode: str | None 
     """The `Options` for `torch.compile`'s `options=` and `mode=` arguments."""
     if mode is not None and mode not in MODES:
         raise OptionError(f"unknown mode {mode!r}; the modes are {_listed(MODES)}")
+    if options is None:
+        return Options()
     if isinstance(options, Options):
         return options
-    if options is not None and not isinstance(options, Mapping):
+    if not isinstance(options, Mapping):
         raise OptionError(f"options must be a dict or an Options, not {options!r}")
     names = [option.name for option in fields(Options)]
-    if unknown := [name for name in options or {} if name not in names]:
+    if unknown := [name for name in options if name not in names]:
         raise OptionError(f"unknown option {_listed(unknown)}; the options are {_listed(names)}")
-    return Options(**(options or {}))
+    return Options(**options)
 
 
 def _listed(names: Sequence[str]) -> str:

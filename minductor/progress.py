@@ -1,4 +1,9 @@
-"""One line that says what a long compile is doing, where somebody is there to read it."""
+"""Shows one line that says what a long compile is doing, if somebody is there to read it.
+
+Each stage runs within `with doing("its name"):`. After a few seconds, a background thread starts to
+print the innermost name, as in `minductor: lowering (4 s)`. It does so only on a terminal or in a
+notebook. Inductor has no counterpart.
+"""
 
 import contextlib
 import sys
@@ -8,8 +13,9 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 PATIENCE = 3.0  # seconds before anything is shown
-INTERVAL = 0.25
+INTERVAL = 0.25  # seconds between updates after that
 
+# The names of the `doing` blocks that are open, outermost first. It is None if no line is shown.
 _activities: ContextVar[list[str] | None] = ContextVar("activities", default=None)
 
 
@@ -47,7 +53,9 @@ def doing(activity: str) -> Iterator[None]:
 
 
 def _display(activities: list[str], finished: threading.Event) -> None:
-    start, width = time.monotonic(), 0
+    """Keep the line up to date until the compile has finished, and then blank it."""
+    start = time.monotonic()
+    width = 0  # of the longest line so far, which a shorter one must cover
     while not finished.wait(INTERVAL if width else PATIENCE):
         line = f"minductor: {activities[-1]} ({time.monotonic() - start:.0f} s)"
         width = max(width, len(line))

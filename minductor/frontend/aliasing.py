@@ -1,16 +1,32 @@
 """Says which nodes of an FX graph share memory, which write to it, and which care where it is.
 
-Inductor's reinplacing pass asks the same questions, in `fx_passes/reinplace.py`.
+A *view* is a tensor that reads another's memory, and its *base* is the node that owns that memory:
+
+    a = sin(x)          base(a) is a
+    b = t(a)            a transpose is a view, so base(b) is a
+    c = select(b, 0, 1) so is a row of that, and base(c) is a
+    d = add_(c, 1)      written_by(d) is [a]
+
+An operator's *schema*, or signature, declares its views and its writes. Inductor's reinplacing pass
+asks the same questions, in `fx_passes/reinplace.py`.
 """
 
 import operator
 
 import torch
 from torch import fx
-from torch._higher_order_ops.auto_functionalize import auto_functionalized_v2
-from torch.utils._pytree import tree_leaves
 
-aten = torch.ops.aten
+from ..torch_internals.aot import auto_functionalized_v2
+from ..torch_internals.operators import (
+    HigherOrderOperator,
+    OpOverload,
+    arguments_by_name,
+    is_mutable,
+    schema_of,
+)
+from ..torch_internals.pytrees import tree_leaves
+
+aten, prims = torch.ops.aten, torch.ops.prims
 
 # These may return an operand's memory, though their schemas do not say so.
 UNDECLARED_VIEWS = (
@@ -21,9 +37,19 @@ UNDECLARED_VIEWS = (
     aten.lift,
 )
 
+# These take strides and an offset that count in an operand's whole storage, not in its elements.
+AS_STRIDED = (
+    aten.as_strided,
+    aten.as_strided_,
+    aten.as_strided_copy,
+    aten.as_strided_scatter,
+    prims.as_strided,
+    prims.as_strided_scatter,
+)
+
 
 def is_view(node: fx.Node) -> bool:
-    """Whether its result may be in the memory of its first operand."""
+    """Whether the node's result may be in the memory of its first operand."""
     if node.target is operator.getitem:
         # One of several results counts as a view of them all, as a piece of a `split` is. The
         # exception is the wrapper in `mutating_ops.py`, whose results are separate tensors.
@@ -34,13 +60,13 @@ def is_view(node: fx.Node) -> bool:
 
 
 def may_return_operand(node: fx.Node) -> bool:
-    """Whether it runs a graph of its own, which may hand back any of its operands unchanged."""
+    """Whether the node runs a graph of its own, which may hand back an operand unchanged."""
     higher_order = torch.ops.higher_order
     return node.target in (higher_order.cond, higher_order.while_loop, higher_order.invoke_subgraph)
 
 
 def base(node: fx.Node) -> fx.Node:
-    """The node that owns the memory which `node` is a view of."""
+    """The node that owns the memory which `node` is a view of, or `node` if it is no view."""
     while is_view(node):
         node = node.all_input_nodes[0]
     return node
@@ -59,7 +85,8 @@ def users_through_views(node: fx.Node) -> list[fx.Node]:
 
 
 def mutates(node: fx.Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    """Whether the node writes to one of its operands."""
+    return is_mutable(node.target)
 
 
 def written_by(node: fx.Node) -> list[fx.Node]:
@@ -67,18 +94,21 @@ def written_by(node: fx.Node) -> list[fx.Node]:
     if not mutates(node):
         return []
     written = []
-    for position, argument in enumerate(node.target._schema.arguments):  # type: ignore[union-attr]
-        if argument.alias_info is not None and argument.alias_info.is_write:
-            is_positional = position < len(node.args)
-            given = node.args[position] if is_positional else node.kwargs.get(argument.name)
-            written += [base(x) for x in tree_leaves(given) if isinstance(x, fx.Node)]
+    given = arguments_by_name(node.target, node.args, node.kwargs)
+    for parameter in schema_of(node.target).arguments:
+        if parameter.alias_info is not None and parameter.alias_info.is_write:
+            leaves = tree_leaves(given.get(parameter.name))  # it may be a list of tensors
+            written += [base(x) for x in leaves if isinstance(x, fx.Node)]
     return written
 
 
+def is_as_strided(node: fx.Node) -> bool:
+    return isinstance(node.target, OpOverload) and node.target.overloadpacket in AS_STRIDED
+
+
 def sees_storage(node: fx.Node) -> bool:
-    """Whether it may reach past an operand's elements, to the rest of the operand's storage.
+    """Whether the node may reach past an operand's elements, to the rest of its storage.
 
     `as_strided` can. So can a higher-order operator such as `cond`, since it runs other operators.
     """
-    is_higher_order = isinstance(node.target, torch._ops.HigherOrderOperator)
-    return is_higher_order or "as_strided" in str(node.target)
+    return is_as_strided(node) or isinstance(node.target, HigherOrderOperator)

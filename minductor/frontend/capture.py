@@ -1,59 +1,87 @@
-"""Dynamo's graph in; functional ATen graphs for inference, or for forward and backward, out.
+"""Turns the graph that Dynamo captured into graphs of ATen operators, and has each one compiled.
 
-AOTAutograd does the work. It removes mutation, differentiates, applies our decompositions as it
-traces, and cuts the joint graph in two. Inductor drives it from `compile_fx.py`.
+Dynamo's graph calls what the user's Python called, such as `x.add_(1)` or `F.gelu(x)`. PyTorch's
+AOTAutograd *traces* it: it runs the graph on tensors that have no elements, and records the ATen
+operators that are reached. On the way it
+
+- makes the graph *functional*, so that an operator returns a new tensor and changes no old one;
+- applies our *decompositions*, which write an operator as simpler ones;
+- and, if gradients are needed, differentiates the graph and cuts the result in two.
+
+So one graph of Dynamo's becomes either an "inference" graph, or a "forward" and a "backward" one.
+Inductor drives AOTAutograd from `compile_fx.py`.
 """
 
 import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput, PlainAOTOutput
-from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch.utils._python_dispatch import _disable_current_modes
 
 from ..options import Options
 from ..records import GraphKind
+from ..torch_internals.aot import (
+    OutputType,
+    PlainAOTInput,
+    PlainAOTOutput,
+    aot_autograd,
+    forward_metadata,
+    mark_as_boxed,
+    min_cut_rematerialization_partition,
+    tracing_context,
+)
+from ..torch_internals.modes import disable_current_modes, is_any_autocast_enabled
 from .corrections import corrected_tracing
 from .decompositions import decomposition_table
 from .graphs import FxGraph
 from .input_checks import InputUses, checking_gradients, with_input_checks
 
-GraphCompiler = Callable[[GraphKind, FxGraph], Callable[[list[Any]], Any]]
+# A compiled graph takes one list and empties it, so that an input is freed after its last use.
+CompiledGraph = Callable[[list[Any]], Any]
+GraphCompiler = Callable[[GraphKind, FxGraph], CompiledGraph]
+
+# What Dynamo adds to the user's name for an input.
+NAME_CLUTTER = re.compile(
+    r"""
+    ^[lg]_(self_)?                              # it is a local or a global, perhaps in `self`
+    | (?<![^_])(modules|parameters|buffers)_    # as whole words: where a module keeps things
+    | _$
+    """,
+    re.VERBOSE,
+)
 
 
 def capture(
     module: fx.GraphModule, inputs: Sequence[Any], options: Options, compile_graph: GraphCompiler
 ) -> Callable[..., Any]:
-    """A replacement for `module` that runs what `compile_graph` makes of each ATen graph.
+    """Return a function that does what `module` does, by running compiled ATen graphs.
 
-    A backward graph is compiled later, when its gradients are first asked for.
+    AOTAutograd calls `compiler`, below, with each graph that it makes. It does so for a backward
+    graph later, when gradients are first asked for.
     """
     names = _input_names(module)
-    shortcuts, uses = [], InputUses()
+    uses = InputUses()
+    direct: CompiledGraph | None = None  # the inference graph, if it can be called as it is
 
-    def compiler(kind: GraphKind, aten_module: fx.GraphModule, _: Any) -> Callable[..., Any]:
-        with _disable_current_modes():  # or a tensor that we make would be a fake one
-            compiled = compile_graph(kind, _named(aten_module, names))
+    def compiler(kind: GraphKind, aten_module: fx.GraphModule, _: object) -> CompiledGraph:
+        nonlocal direct
+        with disable_current_modes():  # or a tensor that we make would be a fake one
+            compiled = compile_graph(kind, _with_input_names(aten_module, names))
         if kind == "backward":
             compiled = checking_gradients(compiled)
         else:
             uses.note(aten_module.graph)
             if uses.merged:
-                _forget_view_recipes()
-        # It takes one list and empties it, so that an input can be freed after its last use.
-        compiled._boxed_call = True  # type: ignore[attr-defined]
-        if kind == "inference" and _needs_no_wrapper(aten_module, inputs):
-            shortcuts.append(compiled)
-        if kind == "forward" and (facts := torch._guards.TracingContext.get().fw_metadata):
-            # We overwrite no saved tensor, and permission to would forbid `retain_graph=True`.
-            facts.bw_donated_idxs = []
+                _rebuild_views_from_strides()
+        if kind == "forward":
+            _keep_saved_tensors()
+        if kind == "inference" and not _needs_aot_wrapper(aten_module, inputs):
+            direct = compiled
+        mark_as_boxed(compiled)
         return compiled
 
     backend = aot_autograd(
@@ -67,44 +95,62 @@ def capture(
     )
     with corrected_tracing():
         wrapped = backend(module, inputs)
-    run = shortcuts[0] if shortcuts else lambda args: wrapped(*args)
+    run = direct if direct is not None else lambda args: wrapped(*args)
     return with_input_checks(run, module, inputs, uses)
 
 
-def _forget_view_recipes() -> None:
+def _keep_saved_tensors() -> None:
+    """Tell AOTAutograd that the backward graph overwrites none of the tensors saved for it.
+
+    It would otherwise allow that, and so have to forbid `backward(retain_graph=True)`.
+    """
+    if metadata := forward_metadata():
+        metadata.bw_donated_idxs = []
+
+
+def _rebuild_views_from_strides() -> None:
     """Make AOTAutograd rebuild each result that is a view from that result's strides.
 
-    It would repeat the user's view operators, but on the base of the merged inputs, where they
-    were applied to one of those inputs. `x[0]` would then be the first row of the base.
+    Suppose that `x` is `base[2:]`, and shares memory with another input. AOTAutograd then passes
+    `base` in place of both. To return `x[0]` it would repeat the user's `[0]` on `base`, which
+    gives the wrong row.
     """
-    results = torch._guards.TracingContext.get().fw_metadata.output_info  # type: ignore[union-attr]
+    results = forward_metadata().output_info  # type: ignore[union-attr]
     results[:] = [dataclasses.replace(result, view_meta_sequence=None) for result in results]
 
 
-def _needs_no_wrapper(aten_module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
-    """Whether the ATen graph can stand in for Dynamo's as it is.
+def _needs_aot_wrapper(aten_module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
+    """Whether the ATen graph must be called through the function that AOTAutograd puts round it.
 
-    AOTAutograd's wrapper restores what tracing removed: mutation, aliasing, tensor subclasses,
-    autocast. With none of that to do, it still takes as long as a small kernel.
+    That function restores what tracing removed: mutation, aliasing, tensor subclasses, autocast.
+    With none of that to do, it still takes as long as a small kernel.
     """
-    facts = torch._guards.TracingContext.get().fw_metadata
-    given = [node.meta.get("desc") for node in aten_module.graph.find_nodes(op="placeholder")]
-    returned = aten_module.graph.output_node().meta.get("desc")
-    tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
-    return (
-        facts is not None
-        and not any(isinstance(x, list | tuple | dict) for x in inputs)
-        and given == [PlainAOTInput(k) for k in range(len(inputs))]
-        and returned == [PlainAOTOutput(k) for k in range(len(facts.output_info))]
-        and all(o.output_type.name == "non_alias" and not o.dynamic_dims for o in facts.output_info)
-        and not any(i.mutates_data or i.mutates_metadata for i in facts.input_info)
-        and not any(
-            node.is_impure() for node in aten_module.graph.nodes if node.op == "call_function"
-        )
-        and facts.grad_enabled_mutation is None
-        and not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors))
-        and not torch._C._is_any_autocast_enabled()
-    )
+    metadata, graph = forward_metadata(), aten_module.graph
+    if metadata is None or any(isinstance(x, list | tuple | dict) for x in inputs):
+        return True
+
+    # The graph must take and return just what Dynamo's does, in the same order.
+    taken = [node.meta.get("desc") for node in graph.find_nodes(op="placeholder")]
+    if taken != [PlainAOTInput(k) for k in range(len(inputs))]:
+        return True
+    returned = graph.output_node().meta.get("desc")
+    if returned != [PlainAOTOutput(k) for k in range(len(metadata.output_info))]:
+        return True
+
+    # Its results must be new tensors of fixed size, and it must change nothing else.
+    for result in metadata.output_info:
+        if result.output_type is not OutputType.non_alias or result.dynamic_dims:
+            return True
+    if any(given.mutates_data or given.mutates_metadata for given in metadata.input_info):
+        return True
+    if any(node.op == "call_function" and node.is_impure() for node in graph.nodes):
+        return True
+    if metadata.grad_enabled_mutation is not None:  # it switches gradients on or off
+        return True
+
+    # And neither autograd nor autocast may be at work while it runs.
+    requires_grad = any(isinstance(x, torch.Tensor) and x.requires_grad for x in inputs)
+    return (requires_grad and torch.is_grad_enabled()) or is_any_autocast_enabled()
 
 
 class _Traced(BaseException):
@@ -116,10 +162,11 @@ def trace_undecomposed(module: fx.GraphModule, inputs: Sequence[Any]) -> FxGraph
 
     AOTAutograd decomposes while it traces, so showing this stage takes a trace of its own.
     """
-    names, graphs = _input_names(module), []
+    names = _input_names(module)
+    graphs = []
 
     def keep(aten_module: fx.GraphModule, *_: Any, **__: Any) -> None:
-        graphs.append(_named(aten_module, names))
+        graphs.append(_with_input_names(aten_module, names))
         raise _Traced
 
     with contextlib.suppress(_Traced), same_context(), corrected_tracing():
@@ -131,10 +178,11 @@ def trace_undecomposed(module: fx.GraphModule, inputs: Sequence[Any]) -> FxGraph
 
 
 @contextlib.contextmanager
-def same_context() -> Any:
+def same_context() -> Iterator[None]:
     """Undo what a trace leaves in Dynamo's context, so that the real one starts afresh."""
-    context = torch._guards.TracingContext.get()
-    attributes, guards = dict(vars(context)), list(context.guards_context.aotautograd_guards)
+    context = tracing_context()
+    attributes = dict(vars(context))
+    guards = list(context.guards_context.aotautograd_guards)
     try:
         yield
     finally:
@@ -144,14 +192,15 @@ def same_context() -> Any:
 
 def _input_names(module: fx.GraphModule) -> list[str]:
     """The user's names for the inputs: `fc_weight` for `l_self_modules_fc_parameters_weight_`."""
-    noise = re.compile(r"^[lg]_(self_)?|(?<![^_])(modules|parameters|buffers)_|_$")
-    return [noise.sub("", node.name) for node in module.graph.find_nodes(op="placeholder")]
+    return [NAME_CLUTTER.sub("", node.name) for node in module.graph.find_nodes(op="placeholder")]
 
 
-def _named(aten_module: fx.GraphModule, names: Sequence[str]) -> FxGraph:
+def _with_input_names(aten_module: fx.GraphModule, names: Sequence[str]) -> FxGraph:
     """A copy of the graph whose inputs have the user's names again, rather than `arg0_1`."""
-    graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
+    graph = fx.Graph()
+    copies: dict[fx.Node, fx.Node] = {}
     for node in aten_module.graph.nodes:
+        # AOTAutograd notes on each input of its graph which of Dynamo's inputs that is, if any.
         described = node.meta.get("desc") if node.op == "placeholder" else None
         if type(described) is PlainAOTInput and described.idx < len(names):
             copies[node] = graph.placeholder(names[described.idx] or "input")

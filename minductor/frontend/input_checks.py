@@ -1,8 +1,16 @@
-"""Checks, on every call, what a compiled graph assumes about its inputs and Dynamo does not guard.
+"""Checks, on every call, what a compiled graph assumes about its inputs and Dynamo does not.
 
-A kernel is given only an address. It assumes that the tensor's values are there, that they are all
-there is to compute, and that writing to one input leaves the others as they were. If that is false
-for some call, Dynamo's graph is run in eager instead, with a warning. Inductor has no counterpart.
+Dynamo checks each input's class, dtype, size and strides before it calls a graph. But a kernel is
+given only an address, and assumes three things more:
+
+- that the tensor's values are there. A *fake tensor* or a *ZeroTensor* has no memory;
+- that they are all there is to compute. In forward-mode autograd a tensor also carries a
+  derivative, its *tangent*;
+- that writing to one input leaves the others as they were. That is false for `f(x, x[1:])`.
+
+If one of these fails for some call, Dynamo's graph is run without the compiler instead, with a
+warning. `InputChecks.obstacle` runs on every call, so it is written for speed. Inductor has no
+counterpart.
 """
 
 import warnings
@@ -12,20 +20,25 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._functorch._aot_autograd.descriptors import (
+from torch.autograd import forward_ad
+
+from ..runtime.tensors import elements_spanned
+from ..torch_internals.aot import (
     InputMutationAOTOutput,
     PlainAOTInput,
     SyntheticBaseAOTInput,
     ViewBaseAOTInput,
+    forward_metadata,
 )
-from torch._subclasses.fake_tensor import FakeTensor
-from torch.autograd import forward_ad
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
-from torch.utils._pytree import tree_leaves
-
+from ..torch_internals.modes import (
+    FakeTensor,
+    count_dispatch_modes,
+    in_fake_mode,
+    is_traceable_wrapper_subclass,
+)
+from ..torch_internals.pytrees import tree_leaves
+from ..torch_internals.tensors import is_zero_tensor, storage_id, view_base
 from .aliasing import written_by
-
-_count_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
 @dataclass
@@ -39,11 +52,14 @@ class InputUses:
     merged: bool = False
 
     def note(self, graph: fx.Graph) -> None:
-        """Fill these in from the inference or forward graph.
+        """Fill in the fields from the inference or forward graph.
 
-        AOTAutograd may merge or unwrap them, and leaves a *descriptor* on each node to say how.
+        That graph's inputs need not be Dynamo's, since AOTAutograd may merge or unwrap them. It
+        leaves a *descriptor* in each one's `meta["desc"]`, to say where it came from.
         """
-        written = [memory.meta.get("desc") for node in graph.nodes for memory in written_by(node)]
+        written = []
+        for node in graph.nodes:
+            written += [memory.meta.get("desc") for memory in written_by(node)]
         for result in graph.output_node().meta.get("desc") or ():
             # A write that is not in the graph is returned, for AOTAutograd to make afterwards.
             if isinstance(result, InputMutationAOTOutput):
@@ -54,11 +70,12 @@ class InputUses:
             if isinstance(described, PlainAOTInput):
                 self.written.add(described.idx)
 
-        facts = torch._guards.TracingContext.get().fw_metadata
-        if facts and any(i.mutation_inductor_storage_resize for i in facts.input_info):
+        metadata = forward_metadata()
+        if metadata and any(x.mutation_inductor_storage_resize for x in metadata.input_info):
             return  # an input may arrive with no memory, for the graph to allocate
         for node in graph.find_nodes(op="placeholder"):
-            if node.users and isinstance(described := node.meta.get("desc"), PlainAOTInput):
+            described = node.meta.get("desc")
+            if node.users and isinstance(described, PlainAOTInput):
                 self.read.add(described.idx)
 
 
@@ -68,7 +85,7 @@ def with_input_checks(
     examples: Sequence[Any],
     uses: InputUses,
 ) -> Callable[..., Any]:
-    """A function that gives its arguments to `compiled` if that is safe, and else to `module`."""
+    """Return a function that calls `compiled` if that is safe, and otherwise `module`."""
     if any(isinstance(x, list | tuple | dict) for x in examples):
         uses = InputUses()  # AOTAutograd flattens these, so the positions in `uses` are not theirs
     obstacle = InputChecks(examples, uses).obstacle
@@ -83,12 +100,12 @@ def with_input_checks(
 
 
 def checking_gradients(backward: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
-    """The same for a backward graph. It has no eager form to fall back on, so it raises."""
+    """Add checks to a backward graph. It has no eager form to fall back on, so they raise."""
 
     def call(args: list[Any]) -> Any:
         if _has_tangent(args):
             raise NotImplementedError("a compiled backward graph cannot take forward-mode tangents")
-        if _in_fake_mode() or any(isinstance(x, FakeTensor) for x in args):
+        if in_fake_mode() or any(isinstance(x, FakeTensor) for x in args):
             raise RuntimeError("a compiled backward graph cannot run on fake tensors")
         return backward(args)
 
@@ -96,26 +113,28 @@ def checking_gradients(backward: Callable[[list[Any]], Any]) -> Callable[[list[A
 
 
 class InputChecks:
-    """Looks at the inputs of each call, and settles all that it can beforehand, for speed."""
+    """Checks the inputs of each call. `examples` are the inputs that the graph was traced with."""
 
     def __init__(self, examples: Sequence[Any], uses: InputUses) -> None:
         self.uses = uses
+        # The positions of the inputs that have an address, and of those that the graph reads.
         self.tensors = [k for k, x in enumerate(examples) if _is_plain_tensor(x)]
         self.read = [k for k in self.tensors if k in uses.read]
-        # Dynamo does guard each input's class and kind, so these come only to a graph of their own.
+        # Dynamo compiles a separate graph for tensors with no memory, so only that one need look.
         self.saw_no_memory = any(map(_has_no_memory, examples))
-        self.traced_sharing = []
+        self.traced_sharing = []  # the overlaps that the graph was made for
         if uses.written and not self.saw_no_memory:
-            # Tracing allowed for views of one storage, but not for two storages in the same place.
-            groups = self.overlapping(examples)
-            self.traced_sharing = [_describe(examples, g) for g in groups if _share(examples, g)]
+            for group in self.overlapping(examples):
+                # Tracing allowed for views of one storage, but not for two storages in one place.
+                if _share_storage(examples, group):
+                    self.traced_sharing.append(_describe(examples, group))
 
     def obstacle(self, args: Sequence[Any]) -> str | None:
         """Why kernels must not be given these inputs, if there is a reason."""
         # The first half of each test is nearly always false, and saves the time of a call.
         if forward_ad._current_level >= 0 and _has_tangent(args):
             return "an input has a forward-mode tangent"
-        if _count_dispatch_modes() and _in_fake_mode():
+        if count_dispatch_modes() and in_fake_mode():
             return "it was called under FakeTensorMode"
         if self.saw_no_memory and any(map(_has_no_memory, args)):
             return "an input has no memory: it is a ZeroTensor or a fake tensor"
@@ -125,20 +144,22 @@ class InputChecks:
                 raise RuntimeError("the memory of an input has been freed")
         if self.uses.written:
             sharing = [_describe(args, group) for group in self.overlapping(args)]
+            # Inputs that no longer overlap are harmless, unless the graph takes them as one.
             if sharing != self.traced_sharing and (sharing or self.uses.merged):
                 return "it writes to an input that shares memory in a way that was not traced"
         return None
 
     def overlapping(self, args: Sequence[Any]) -> list[list[int]]:
-        """The groups of inputs whose addresses run into each other, and of which one is written.
+        """Group the positions of inputs whose addresses overlap, where one of them is written.
 
-        Inputs that span 0 to 8, 4 to 12 and 12 to 16 make one group, of the first two.
+        If three inputs span 0 to 8, 4 to 12 and 12 to 16, and the first is written to, the answer
+        is `[[0, 1]]`.
         """
         span = _storage_span if self.uses.merged else _span
         groups: list[list[int]] = []
         reach = -1  # where the last group ends
         for (start, stop), position in sorted((span(args[k]), k) for k in self.tensors):
-            if start == stop:
+            if start == stop:  # it has no elements
                 continue
             if start < reach:
                 groups[-1].append(position)
@@ -157,45 +178,42 @@ def _has_tangent(args: Sequence[Any]) -> bool:
     return any(forward_ad.unpack_dual(x).tangent is not None for x in tensors)
 
 
-def _in_fake_mode() -> bool:
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+def _has_no_memory(x: object) -> bool:
+    return isinstance(x, FakeTensor) or (isinstance(x, Tensor) and is_zero_tensor(x))
 
 
-def _has_no_memory(x: Any) -> bool:
-    return isinstance(x, FakeTensor) or (isinstance(x, Tensor) and x._is_zerotensor())
-
-
-def _is_plain_tensor(x: Any) -> bool:
-    """Whether its elements are at an address that it can tell us."""
+def _is_plain_tensor(x: object) -> bool:
+    """Whether `x` is a tensor whose elements are at an address that it can tell us."""
     if not isinstance(x, Tensor) or is_traceable_wrapper_subclass(x):
         return False
     return x.layout == torch.strided and not x.is_nested and (x.is_cpu or x.is_cuda)
 
 
 def _span(x: Tensor) -> tuple[int, int]:
-    """The address of its first element, and the address just past its last."""
+    """The address of a tensor's first element, and the address just past its last."""
     start = x.data_ptr()
     if x.is_contiguous():
         return start, start + x.nbytes
-    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
-    return start, start + (last + 1) * x.itemsize
+    return start, start + elements_spanned(x.shape, x.stride()) * x.itemsize
 
 
 def _storage_span(x: Tensor) -> tuple[int, int]:
+    """Like `_span`, for all the memory that the tensor shares with its views."""
     storage = x.untyped_storage()
     return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
 
 
-def _share(args: Sequence[Any], group: list[int]) -> bool:
-    """Whether they are all views of one storage."""
-    return len({args[position].untyped_storage()._cdata for position in group}) == 1
+def _share_storage(args: Sequence[Any], group: list[int]) -> bool:
+    """Whether the inputs of a group are all views of one storage."""
+    return len({storage_id(args[position].untyped_storage()) for position in group}) == 1
 
 
 def _describe(args: Sequence[Any], group: list[int]) -> list[Any]:
-    """Where each input of a group lies, and where the tensor that it is a view of does."""
-    description: list[Any] = [_share(args, group)]
+    """Describe how a group overlaps: the layout of each input, and of what it is a view of."""
+    description: list[Any] = [_share_storage(args, group)]
     for position in group:
         x = args[position]
-        for tensor in (x, x if x._base is None else x._base):
+        whole = view_base(x)
+        for tensor in (x, x if whole is None else whole):
             description.append((position, tensor.storage_offset(), tensor.shape, tensor.stride()))
     return description

@@ -1,7 +1,10 @@
-"""Recognises the arguments that tracing accepts, but that eager may reject.
+"""Recognises the arguments that tracing accepts, but that PyTorch without a compiler may reject.
 
-`x.masked_fill(mask, 300)` raises if `x` is int8. Its decomposition would wrap 300 round to 44. A
-call like that is neither decomposed nor lowered, so ATen runs it, and raises or not as in eager.
+In *eager*, which is PyTorch run one operator at a time, `x.masked_fill(mask, 300)` raises if `x` is
+int8. Tracing runs no kernel and so notices nothing, and compiled code would wrap 300 round to 44.
+We therefore leave a call like that to ATen's own kernel, which raises or not just as in eager.
+Three things are looked at: the dtype of indices, a mixture of dtypes, and the range of a scalar.
+
 Inductor has no counterpart.
 """
 
@@ -11,13 +14,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from ..ir.dtypes import HALVES
+from ..torch_internals.operators import OpOverload, OpOverloadPacket, arguments_by_name, schema_of
+from ..torch_internals.pytrees import tree_leaves
 
 aten = torch.ops.aten
 
-# Eager computes with these scalars in a wider type, or lets them wrap round, as in `x + 300`.
+# The types of a parameter that takes a Python number.
+SCALAR_TYPES = (torch.NumberType.get(), torch.OptionalType(torch.NumberType.get()))
+
+# Eager computes with parameters of these names in a wider type, or wraps them, as in `x + 300`.
 UNCHECKED_SCALARS = ("self", "other", "start", "end", "step")
 
 # These check their `value` even if it is a tensor.
@@ -36,10 +43,7 @@ ONE_DTYPE = (
     aten._softmax_backward_data,
     aten._log_softmax_backward_data,
 )
-# Nor do these, except that a 16-bit input may have float32 parameters.
-NORMS = (
-    aten.native_layer_norm,
-    aten.native_group_norm,
+BATCH_NORMS = (
     aten.native_batch_norm,
     aten._native_batch_norm_legit,
     aten._native_batch_norm_legit_functional,
@@ -47,58 +51,81 @@ NORMS = (
     aten._batch_norm_no_update,
     aten._batch_norm_with_update_functional,
 )
-# Other operators take int32 indices too.
+# These do not promote either, except that a 16-bit input may have float32 parameters.
+NORMS = (aten.native_layer_norm, aten.native_group_norm, *BATCH_NORMS)
+
+# These take only int64 indices. Other operators take int32 too.
 INT64_INDICES = (*CLASS_LOSSES, aten.index_copy, aten.index_copy_, aten.index_fill)
 
 
 def why_eager_may_reject(
     operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dtype: torch.dtype | None = None
 ) -> str | None:
-    """A reason to leave a call on fake tensors to ATen. `dtype` is its result's, if known."""
-    if not isinstance(operator, torch._ops.OpOverload):
+    """Return a reason to leave a call to ATen, or None. `dtype` is its result's, if known."""
+    if not isinstance(operator, OpOverload):
         return None
-    parameters = operator._schema.arguments
-    named = dict(zip((p.name for p in parameters), args, strict=False)) | dict(kwargs)
-    index_names = ["target"] if operator.overloadpacket in CLASS_LOSSES else ["index", "indices"]
-    indices = _dtypes([named.pop(name, None) for name in index_names])
-    operands = _dtypes(named)
+    packet = operator.overloadpacket  # `aten.add`, for `aten.add.Tensor`
+    given = arguments_by_name(operator, args, kwargs)
 
-    if not _indices_fit(operator.overloadpacket, indices):
+    index_names = ["target"] if packet in CLASS_LOSSES else ["index", "indices"]
+    indices = [given.pop(name, None) for name in index_names]
+    if not _indices_fit(packet, _dtypes(indices)):
         return "eager may reject the dtype of its indices"
-    if not _operands_agree(operator.overloadpacket, operands):
+
+    operand_dtypes = _dtypes(given)
+    if not _operands_agree(packet, operand_dtypes):
         return "eager may reject its mixture of dtypes"
-    dtype = dtype or named.get("dtype") or next(iter(operands), None)
-    for parameter in parameters:
-        is_scalar = str(parameter.type) in ("number", "Optional[number]")
-        is_scalar |= parameter.name == "value" and operator.overloadpacket in FILLS
-        is_checked = is_scalar and parameter.name not in UNCHECKED_SCALARS
-        if is_checked and dtype is not None and not _fits(named.get(parameter.name), dtype):
-            return f"a scalar may be out of range for {dtype}"
+
+    dtype = dtype or given.get("dtype")
+    if dtype is None and operand_dtypes:
+        dtype = operand_dtypes[0]
+    if dtype is not None:
+        for name in _checked_scalars(operator):
+            if not _fits(given.get(name), dtype):
+                return f"a scalar may be out of range for {dtype}"
     return None
 
 
-def _dtypes(arguments: Any) -> list[torch.dtype]:
+def _dtypes(arguments: object) -> list[torch.dtype]:
+    """The dtype of each tensor among the arguments, in order."""
     return [leaf.dtype for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)]
 
 
-def _indices_fit(operator: Any, dtypes: list[torch.dtype]) -> bool:
-    if operator in INT64_INDICES:
+def _indices_fit(packet: OpOverloadPacket, dtypes: list[torch.dtype]) -> bool:
+    if packet in INT64_INDICES:
         return all(dtype == torch.int64 for dtype in dtypes)
     return not any(dtype in (torch.int8, torch.int16) for dtype in dtypes)
 
 
-def _operands_agree(operator: Any, dtypes: list[torch.dtype]) -> bool:
-    if operator in NORMS and dtypes[0] in HALVES and set(dtypes[1:]) == {torch.float32}:
-        return True
-    return len(set(dtypes)) <= 1 or operator not in (*ONE_DTYPE, *NORMS)
+def _operands_agree(packet: OpOverloadPacket, dtypes: list[torch.dtype]) -> bool:
+    if packet in NORMS:
+        input_dtype, *parameter_dtypes = dtypes
+        if input_dtype in HALVES and set(parameter_dtypes) == {torch.float32}:
+            return True
+    if packet in NORMS or packet in ONE_DTYPE:
+        return len(set(dtypes)) <= 1
+    return True
 
 
-def _fits(number: Any, dtype: torch.dtype) -> bool:
+def _checked_scalars(operator: OpOverload) -> list[str]:
+    """The names of the parameters whose values eager requires to fit in the result's dtype."""
+    names = []
+    for parameter in schema_of(operator).arguments:
+        is_scalar = parameter.type in SCALAR_TYPES
+        is_fill_value = parameter.name == "value" and operator.overloadpacket in FILLS
+        if (is_scalar or is_fill_value) and parameter.name not in UNCHECKED_SCALARS:
+            names.append(parameter.name)
+    return names
+
+
+def _fits(number: object, dtype: torch.dtype) -> bool:
+    """Whether `number` is sure to be within the range of `dtype`."""
     if dtype == torch.bool or dtype.is_complex:
         return True
     if isinstance(number, Tensor) and number.dtype == dtype:
         return True
-    if isinstance(number, Tensor | torch.SymInt | torch.SymFloat):  # it is not known until run time
+    if isinstance(number, Tensor | torch.SymInt | torch.SymFloat):
+        # It is not known until run time, so trust only the dtypes with the widest ranges.
         return dtype in (torch.int64, torch.bfloat16, torch.float32, torch.float64)
     if not isinstance(number, int | float):  # it was left out, or is a symbolic bool
         return True

@@ -1,39 +1,55 @@
 """Runs the passes that a user gave as options, and makes what they leave fit to compile.
 
-A pass edits nodes and nothing else. Working out the type and the source line of each new node is
-done here. Inductor's hooks are `pre_grad_custom_pass` and `post_grad_custom_post_pass`.
+A *pass* is a function that edits an FX graph, which is a list of nodes that each call a `target`.
+
+- A *pre-grad* pass edits the graph that Dynamo captured. AOTAutograd traces that graph afterwards,
+  and so turns whatever the pass added into ATen operators. Nothing is left for us to do.
+- A *post-grad* pass edits the graph of ATen operators, and nothing traces that again. Later stages
+  need each node's *fake result*, `node.meta["val"]`: a tensor with the right size, strides and
+  dtype, but no elements. So after such a pass we complete each node that it made:
+
+      the pass wrote            its target is           the node becomes
+      aten.cos.default(x)       an ATen operator        the same, with a fake result
+      torch.square(x)           one of PyTorch's        the operators that it runs: here
+                                built-in functions      aten.pow.Tensor_Scalar(x, 2)
+      my_function(x)            any other callable      an opaque call: one that is made at run
+                                                        time, and never looked into
+
+Inductor's hooks are `pre_grad_custom_pass` and `post_grad_custom_post_pass`, in `config.py`.
 """
 
 import functools
 import inspect
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import fx
-from torch._guards import detect_fake_mode
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import tree_leaves
 
 from ..errors import blame
 from ..options import Options
 from ..records import Decision
+from ..torch_internals.modes import detect_fake_mode
+from ..torch_internals.operators import (
+    HigherOrderOperator,
+    OperatorBase,
+    OpOverload,
+    OpOverloadPacket,
+)
 from .aliasing import mutates
 from .decompositions import decomposition_table, overloads
-from .graphs import FxGraph, fake_result, operator_name, origin
+from .graph_edits import Changes, Meta, Pass, run_pass, source_of
+from .graphs import CALLS, FxGraph, fake_result, makes_symbols, operator_name, origin
 from .opaque import OpaqueCallable, make_fallback
 from .patterns import Replacement, is_torch_builtin
 
-OPERATORS = torch._ops.OperatorBase | torch._ops.OpOverloadPacket
-SOURCE = ("stack_trace", "from_node", "seq_nr")
-
 
 def run_pre_grad_passes(module: fx.GraphModule, options: Options) -> None:
-    """Edit Dynamo's graph. AOTAutograd will trace through whatever the passes put there."""
+    """Run the user's passes over Dynamo's graph, and reject a call that tracing would lose."""
     for user_pass in options.pre_grad_passes:
         with blame(f"the pass {operator_name(user_pass)}"):
-            for node in _apply(user_pass, module.graph, module):
+            for node in run_pass(user_pass, module.graph, module):
                 if node.op == "call_function" and not _is_traceable(node.target):
                     raise TypeError(
                         f"{operator_name(node.target)} would be traced once, and never called "
@@ -42,139 +58,139 @@ def run_pre_grad_passes(module: fx.GraphModule, options: Options) -> None:
             module.recompile()
 
 
-def _is_traceable(target: Any) -> bool:
-    return inspect.isroutine(target) or isinstance(
-        target, OPERATORS | Replacement | functools.partial
-    )
+def _is_traceable(target: object) -> bool:
+    """Whether it is a function or an operator. A callable object may expect to run every time."""
+    if inspect.isroutine(target) or isinstance(target, functools.partial):
+        return True
+    return isinstance(target, OperatorBase | OpOverloadPacket | Replacement)
 
 
 def run_post_grad_passes(stage: FxGraph, options: Options, decisions: list[Decision]) -> None:
+    """Run the user's passes over an ATen graph, and then put in their opaque lowerings."""
     for user_pass in options.post_grad_passes:
-        name, before = operator_name(user_pass), repr(stage)
-        with blame(f"the pass {name}"):
-            changed = _apply(user_pass, stage.graph, stage.module)
-        if not changed and repr(stage) == before:
-            decisions.append(Decision("rewrite", ("nothing",), f"the pass {name} made no change"))
-        for node in list(stage.graph.nodes):
-            if node in changed:
-                decisions.append(Decision("rewrite", (node.name,), f"the pass {name} made it"))
-            if changed and node.op.startswith("call"):
-                with blame(f"the pass {name}", origin(node)):
-                    _settle(node, stage, options, changed)
-    _use_fallbacks(stage.graph, options)
+        _run_post_grad_pass(user_pass, stage, options, decisions)
+    _use_opaque_lowerings(stage.graph, options)
 
 
-def _apply(
-    user_pass: Callable[..., Any], graph: fx.Graph, module: Any
-) -> dict[fx.Node, dict[str, Any]]:
-    """Run a pass. Return each node that it made or changed, with the `meta` of the one before."""
-
-    def operands(node: fx.Node) -> list[Any]:
-        return tree_leaves((node.args, node.kwargs))
-
-    graph.owning_module = module  # which is where FX looks for constants, and for hooks
-    before = {node: (node.target, operands(node), dict(node.meta)) for node in graph.nodes}
-    changed: dict[fx.Node, dict[str, Any]] = {}
-    replaced: dict[str, dict[str, Any]] = {}
-
-    def note(old: fx.Node, new: str, user: fx.Node) -> None:
-        replaced[new] = before[old][2] if old in before else replaced.get(old.name, {})
-
-    try:
-        with module._set_replace_hook(note):
-            result = user_pass(graph)
-    except AttributeError as error:
-        if error.name != "__name__":
-            raise
-        raise TypeError(f"FX cannot name {error.obj!r}; wrap it in make_fallback") from error
-    if isinstance(result, fx.Graph | fx.GraphModule) and getattr(result, "graph", result) != graph:
-        raise TypeError("a pass must edit the graph that it is given, not return another")
-    graph.lint()
-    for node in reversed(graph.nodes):  # users first: a new node may be known only by its place
-        target, old_operands, meta = before.get(node, (None, [], {}))
-        if node not in before:
-            changed.setdefault(node, replaced.get(node.name, {}))
-            like = changed[node] or next((n.meta for n in (*node.users, *node.all_input_nodes)), {})
-            node.meta = {key: like[key] for key in SOURCE if key in like} | node.meta
-        elif node.target is not target or repr(operands(node)) != repr(old_operands):
-            if node.target is not target:
-                node.meta.pop("original_aten", None)
-            changed[node] = meta
-            for new, old in zip(operands(node), old_operands, strict=False):
-                if isinstance(new, fx.Node) and isinstance(old, fx.Node) and new not in before:
-                    changed[new] = before[old][2]
-    return changed
-
-
-def _settle(node: fx.Node, stage: FxGraph, options: Options, changed: dict[fx.Node, Any]) -> None:
-    """Bring a node's fake result up to date, and turn a new call into operators if it can be."""
-    target = node.target
-    is_known = isinstance(target, torch._ops.OpOverload) or target is operator.getitem
-    if is_known:
-        # Running a data-dependent operator again would invent new symbols for its sizes.
-        is_fixed = "unbacked_bindings" in node.meta or node.is_impure()
-        if not is_fixed or "val" not in node.meta:
-            node.meta["val"] = fake_result(node)
-    elif node not in changed or isinstance(target, torch._ops.HigherOrderOperator):
+def _run_post_grad_pass(
+    user_pass: Pass, stage: FxGraph, options: Options, decisions: list[Decision]
+) -> None:
+    the_pass = f"the pass {operator_name(user_pass)}"
+    text_before = repr(stage)
+    with blame(the_pass):
+        changes = run_pass(user_pass, stage.graph, stage.module)
+    if not changes:
+        if repr(stage) == text_before:  # it did not delete or move a node either
+            decisions.append(Decision("rewrite", ("nothing",), f"{the_pass} made no change"))
         return
-    elif isinstance(target, str | Replacement | OPERATORS) or is_torch_builtin(target):
-        _trace_into(node, stage, options)
+    # A change may alter the results of later nodes too, so visit every call, operands first.
+    for node in list(stage.graph.nodes):
+        if node in changes:
+            decisions.append(Decision("rewrite", (node.name,), f"{the_pass} made it"))
+        if node.op in CALLS:
+            with blame(the_pass, origin(node)):
+                _complete(node, changes, stage, options)
+
+
+def _complete(node: fx.Node, changes: Changes, stage: FxGraph, options: Options) -> None:
+    """Make one call fit to compile, as in the table at the top of this file."""
+    target = node.target
+    if isinstance(target, OpOverload) or target is operator.getitem:
+        _update_fake_result(node)
+    elif node not in changes or isinstance(target, HigherOrderOperator):
+        return  # it keeps the fake result that it has
+    elif _is_made_of_operators(target):
+        traced = _trace_call(node, options)
+        _replace_by_graph(node, traced, stage)
     else:
-        node.target = target if isinstance(target, OpaqueCallable) else make_fallback(target)
-        node.meta["val"] = _opaque_result(node, changed[node])
+        _make_opaque(node, replaced=changes[node])
 
 
-def _opaque_result(node: Any, replaced: dict[str, Any]) -> Any:
-    if node.target.fake is not None:
-        return fake_result(node, node.target.fake)
-    if "val" not in node.meta and "val" not in replaced and node.users:
-        raise TypeError(
-            f"{node.target} replaces no node, so the type of its result is unknown. "
-            "Describe it with make_fallback(function, fake=...)."
-        )
-    return node.meta.get("val", replaced.get("val"))
+def _update_fake_result(node: fx.Node) -> None:
+    # Running it again would repeat its effect, or invent new symbols for sizes that data decides.
+    must_not_rerun = node.is_impure() or makes_symbols(node)
+    if "val" not in node.meta or not must_not_rerun:
+        node.meta["val"] = fake_result(node)
 
 
-def _trace_into(node: Any, stage: FxGraph, options: Options) -> None:
-    """Replace a call of a Python function by the ATen operators that it runs."""
+def _is_made_of_operators(target: object) -> bool:
+    """Whether a call does nothing but run ATen operators, so that tracing it loses nothing."""
+    is_method = isinstance(target, str)  # the target of `x.sin()` is "sin"
+    if is_method or is_torch_builtin(target):
+        return True
+    return isinstance(target, OperatorBase | OpOverloadPacket | Replacement)
+
+
+def _make_opaque(node: fx.Node, replaced: Meta) -> None:
+    """Have a call made at run time. `replaced` is the `meta` of the node that it stands for."""
+    function: Any = node.target
+    if not isinstance(function, OpaqueCallable):
+        node.target = function = make_fallback(function)
+    if function.fake is not None:  # its author has described its result
+        node.meta["val"] = fake_result(node, function.fake)
+    elif "val" not in node.meta:
+        if "val" not in replaced and node.users:
+            raise TypeError(
+                f"{function} replaces no node, so the type of its result is unknown. "
+                "Describe it with make_fallback(function, fake=...)."
+            )
+        node.meta["val"] = replaced.get("val")
+
+
+def _trace_call(node: fx.Node, options: Options) -> fx.GraphModule:
+    """A graph of the ATen operators that a call runs, with one input for each of its operands."""
     operands = node.all_input_nodes
 
     def call(*values: Any) -> Any:
-        given = dict(zip(operands, values, strict=True))
-        args, kwargs = fx.map_arg((node.args, node.kwargs), given.__getitem__)
-        is_method = node.op == "call_method"
-        return (getattr(torch.Tensor, node.target) if is_method else node.target)(*args, **kwargs)
+        value_of = dict(zip(operands, values, strict=True))
+        args, kwargs = fx.map_arg((node.args, node.kwargs), value_of.__getitem__)
+        if isinstance(node.target, str):
+            return getattr(torch.Tensor, node.target)(*args, **kwargs)
+        return node.target(*args, **kwargs)
 
     fakes = [operand.meta["val"] for operand in operands]
-    # The tracer knows a tensor by its identity, and two nodes may hold the same one.
-    with detect_fake_mode(fakes), torch.no_grad():  # type: ignore[union-attr]
+    with detect_fake_mode(fakes), torch.no_grad():
+        # The tracer knows a tensor by its identity, and two nodes may hold the same one.
         fakes = [x.detach() if isinstance(x, torch.Tensor) else x for x in fakes]
+        # Functionalising removes each write, except one to an argument.
         traced = make_fx(torch.func.functionalize(call), decomposition_table(options))(*fakes)
     if any(map(mutates, traced.graph.nodes)):
         raise TypeError(f"{operator_name(node.target)} changed one of its arguments")
+    return traced
+
+
+def _replace_by_graph(node: fx.Node, traced: fx.GraphModule, stage: FxGraph) -> None:
+    """Put a copy of `traced` where `node` is, with `node`'s operands as its inputs."""
     for made in traced.graph.nodes:
-        made.meta |= {key: node.meta[key] for key in SOURCE if key in node.meta}
-        if made.op == "get_attr":
-            constant, made.target = getattr(traced, made.target), f"{node.name}{made.target}"
+        made.meta.update(source_of(node.meta))
+        if made.op == "get_attr":  # it fetches a constant, which must move to our module
+            constant = getattr(traced, made.target)
+            made.target = f"{node.name}{made.target}"  # a name that no other constant has
             setattr(stage.module, made.target, constant)
+
+    placeholders = traced.graph.find_nodes(op="placeholder")
+    inputs = dict(zip(placeholders, node.all_input_nodes, strict=True))
     with stage.graph.inserting_before(node):
-        inputs = dict(zip(traced.graph.find_nodes(op="placeholder"), operands, strict=True))
         result: Any = stage.graph.graph_copy(traced.graph, inputs)
+
     for user in list(node.users):
         if isinstance(result, fx.Node):
             user.replace_input_with(node, result)
-        else:  # it has several results, and each user picks one
-            user.replace_all_uses_with(result[user.args[1]])
-            user.args = (result, user.args[1])
+        else:  # there are several results, and each user is a `getitem(node, position)`
+            position = user.args[1]
+            user.replace_all_uses_with(result[position])
+            user.args = (result, position)  # it is unused now, and must let go of `node`
     stage.graph.erase_node(node)
 
 
-def _use_fallbacks(graph: fx.Graph, options: Options) -> None:
-    """Call the functions that were given in place of lowerings."""
-    for operators, lowering in options.lowerings.items():
-        if isinstance(lowering, OpaqueCallable) and lowering.function is not operators:
-            for target in overloads(operators):
-                for node in graph.find_nodes(op="call_function", target=target):
-                    if mutates(node) or target.is_view:
-                        raise TypeError(f"{lowering} cannot share memory as {target} does")
-                    node.target = lowering
+def _use_opaque_lowerings(graph: fx.Graph, options: Options) -> None:
+    """For `lowerings={aten.sin: make_fallback(f)}`, make each `aten.sin` node a call of `f`."""
+    for key, lowering in options.lowerings.items():
+        # `make_fallback` of the operator itself asks for ATen's kernel, which lowering arranges.
+        if not isinstance(lowering, OpaqueCallable) or lowering.function is key:
+            continue
+        for target in overloads(key):
+            for node in graph.find_nodes(op="call_function", target=target):
+                if mutates(node) or target.is_view:
+                    raise TypeError(f"{lowering} cannot share memory as {target} does")
+                node.target = lowering

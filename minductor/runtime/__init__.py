@@ -1,5 +1,7 @@
-"""All that generated code imports. It depends on no other part of minductor.
+"""The runtime holds what generated code imports. It depends on no stage of the compiler.
 
-`tensors` serves every wrapper. The rest serves Numba kernels: `launcher` holds the decorator,
-`intrinsics`, `vector_math` and `library_math` what they call, and the others the plumbing.
+`tensors` allocates and checks tensors for every generated module. For a kernel on the CPU,
+`launcher` has the `@kernel` decorator, which compiles with `jit`, saves the result in `cache` and
+runs it on `threads`. Such a kernel calls `intrinsics`, `vector_math` and `library_math`, which are
+written with `scalars`. `gpu/` serves Triton kernels. Inductor's is also called `runtime/`.
 """

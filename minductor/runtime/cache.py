@@ -1,8 +1,12 @@
-"""Compiled kernels on disk, so that a second process compiles nothing again.
+"""Keeps compiled kernels on disk, so that a second process need not compile them again.
+
+An *entry* is one file. Its name is a hash of all that decides a kernel's machine code, and it holds
+a checksum and then that code. It is written as a *draft* under another name, and then renamed.
 
 The cache is disposable and may fail in any way: a missing, damaged or unwritable entry only costs
-a compile. An entry is machine code that we will run, so only the user's own are read. When the
-cache outgrows its limit, the entries that have gone unused for longest are deleted.
+a compile. We will run what an entry holds, so only the user's own are read. When the cache outgrows
+its limit it is *trimmed*: the entries that have gone unused for longest are deleted.
+
 Inductor's counterpart is `codecache.py`.
 """
 
@@ -26,12 +30,14 @@ from . import jit, library_math
 log = logging.getLogger(__name__)
 
 DIGEST_SIZE = hashlib.sha256().digest_size
+KEY_LENGTH = 40  # hexadecimal digits: 160 bits, too many for two kernels ever to share
 
-MAX_BYTES = 128 << 20
+MAX_BYTES = 128 * 1024 * 1024
+TRIMS_PER_FILL = 16  # a trim lists every file, so a process trims each time it adds 1/16 of that
 DISK_BLOCK = 4096  # no file takes less room than this, and most kernels take no more
 STALE_SECONDS = 3600  # the writer of a draft this old has been killed
 
-ENTRY_NAME = re.compile(r"[0-9a-f]{40}")
+ENTRY_NAME = re.compile("[0-9a-f]" * KEY_LENGTH)
 DRAFT_NAME = re.compile(r"tmp[a-z0-9_]{8}\.draft")  # as `tempfile.mkstemp` makes them
 
 # For each directory: how many more bytes this process may write before it trims there again.
@@ -39,6 +45,7 @@ _allowance: dict[Path, int] = {}
 
 
 def directory() -> Path:
+    """The folder of entries, which is `~/.cache/minductor/kernels` unless a variable moves it."""
     if chosen := os.environ.get("MINDUCTOR_CACHE_DIR"):
         return Path(chosen) / "kernels"
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -54,10 +61,12 @@ def _environment() -> bytes:
 
 
 def key(description: str) -> str:
-    return hashlib.sha256(_environment() + description.encode()).hexdigest()[:40]
+    """The name of the entry for the kernel that is described."""
+    return hashlib.sha256(_environment() + description.encode()).hexdigest()[:KEY_LENGTH]
 
 
 def _is_private(status: os.stat_result) -> bool:
+    """Whether a file is this user's, and nobody else may write to it."""
     if not hasattr(os, "geteuid"):
         return True  # Windows protects the home directory by other means
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
@@ -68,6 +77,7 @@ def _checksum(name: str, code: bytes) -> bytes:
 
 
 def read(name: str) -> bytes | None:
+    """The machine code that is stored under this name, or None."""
     path = directory() / name
     code = _code_in(path)
     if code is not None:
@@ -93,7 +103,7 @@ def write(name: str, code: bytes) -> None:
     """Store an entry by renaming a finished file, so that no reader sees half of one."""
     draft = None
     try:
-        directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+        directory().mkdir(mode=stat.S_IRWXU, parents=True, exist_ok=True)
         descriptor, draft = tempfile.mkstemp(dir=directory(), suffix=".draft")
         with open(descriptor, "wb") as file:
             file.write(_checksum(name, code) + code)
@@ -111,10 +121,10 @@ def _room_for(size: int) -> int:
 
 
 def _trim_if_due(folder: Path, written: int) -> None:
-    """Trim at a process's first write, and again whenever it has added a sixteenth of the limit."""
+    """Trim at a process's first write, and again whenever it has used up its allowance."""
     _allowance[folder] = _allowance.get(folder, 0) - written
     if _allowance[folder] < 0:
-        _allowance[folder] = MAX_BYTES // 16
+        _allowance[folder] = MAX_BYTES // TRIMS_PER_FILL
         try:
             _trim(folder)
         except OSError as error:
@@ -134,7 +144,7 @@ def _trim(folder: Path) -> None:
             _delete(folder / name)
 
     total = 0
-    for _, name, size in sorted(entries, reverse=True):
+    for _, name, size in sorted(entries, reverse=True):  # the most recently used first
         total += _room_for(size)
         # Other programs name files by hashes too. Only the checksum proves that this one is ours.
         if total > MAX_BYTES and _code_in(folder / name) is not None:

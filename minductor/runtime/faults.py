@@ -1,7 +1,9 @@
-"""What can go wrong inside a kernel.
+"""Names what can go wrong inside a kernel, and turns it into an exception afterwards.
 
-An exception cannot leave a vectorised loop on another thread. So a kernel replaces a bad value by
-a harmless one, sets a bit in its result, and carries on; the launcher raises afterwards.
+An exception cannot leave a vectorised loop on another thread. So a kernel replaces a bad value by a
+harmless one, sets a bit in its result, and carries on. Each bit is a *fault*, and a result of 3
+means both a bad index and a division by zero. Inductor's C++ kernels throw instead, from checks
+that `codegen/cpp.py` writes.
 """
 
 from typing import NoReturn
@@ -10,6 +12,7 @@ BAD_INDEX = 1
 ZERO_DIVISION = 2
 OUT_OF_MEMORY = 4
 
+# The faults that a check in a kernel's formula can report, as generated code spells them.
 FAULT_NAMES = {BAD_INDEX: "BAD_INDEX", ZERO_DIVISION: "ZERO_DIVISION"}
 
 

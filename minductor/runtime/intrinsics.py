@@ -1,7 +1,11 @@
-"""The small operations that generated Numba kernels call, each with PyTorch's meaning.
+"""Defines the small operations that generated Numba kernels call, each with PyTorch's meaning.
 
-None of them stops LLVM from vectorising the loop around it. Inductor keeps its equivalents in
-`torch/csrc/inductor/cpp_prefix.h`.
+Each is marked `@inline`: it runs while a kernel compiles, and writes LLVM instructions into it. Its
+arguments are `Scalar`s, which stand for values that the kernel will have, and `a + b` on them
+writes an addition. `scalars.py` explains how.
+
+They are written so that LLVM can *vectorise* the loop around them: do several of its rounds with
+each instruction. Inductor keeps its equivalents in `torch/csrc/inductor/cpp_prefix.h`.
 """
 
 from collections.abc import Callable
@@ -11,16 +15,20 @@ from numba import types
 
 from .scalars import Scalar, call_external, inline, llvm_type
 
+BFLOAT16_NAN = 0x7FC0
+CACHE_LINE = 64  # bytes
+
 
 @inline
 def where(condition: Scalar, a: Scalar, b: Scalar | float) -> Scalar:
+    """`a if condition else b`, with no branch: both have been computed already."""
     return a.new(a.builder.select(condition.value, a.value, a.like(b).value))
 
 
 @inline
 def maximum(a: Scalar, b: Scalar) -> Scalar:
     """The larger one, or NaN if either is NaN."""
-    return where((a < b) | b.differs(b), b, a)
+    return where((a < b) | b.differs(b), b, a)  # only NaN differs from itself
 
 
 @inline
@@ -77,8 +85,11 @@ def reduce_prod(total: Scalar, x: Scalar) -> Scalar:
 
 
 def _either_zero(extreme: Scalar) -> Scalar:
-    """Eager does not put -0.0 below 0.0 either, and doing so nearly doubles the instructions."""
-    extreme.value.fastmath.add("nsz")
+    """Let a maximum or a minimum of -0.0 and 0.0 be either, as it is without a compiler.
+
+    Putting -0.0 below 0.0 would nearly double the instructions.
+    """
+    extreme.value.fastmath.add("nsz")  # "no signed zeros"
     return extreme
 
 
@@ -86,14 +97,18 @@ def _either_zero(extreme: Scalar) -> Scalar:
 def reduce_max(best: Scalar, x: Scalar) -> Scalar:
     if x.type == types.boolean:
         return best | x
-    return _either_zero(best.call("llvm.maximum", x)) if x.is_float else where(best > x, best, x)
+    if x.is_float:
+        return _either_zero(best.call("llvm.maximum", x))
+    return where(best > x, best, x)
 
 
 @inline
 def reduce_min(best: Scalar, x: Scalar) -> Scalar:
     if x.type == types.boolean:
         return best & x
-    return _either_zero(best.call("llvm.minimum", x)) if x.is_float else where(best < x, best, x)
+    if x.is_float:
+        return _either_zero(best.call("llvm.minimum", x))
+    return where(best < x, best, x)
 
 
 # Conversions. Numba has no 16-bit floats on the CPU, so kernels hold their bits in a uint16.
@@ -106,21 +121,28 @@ def bitcast(x: Scalar, kind: types.Type) -> Scalar:
 
 @inline
 def float_to_int(x: Scalar, kind: types.Integer) -> Scalar:
-    """Truncate. LLVM leaves an overflow undefined, which could delete a later bounds check."""
+    """Round towards zero. A number too large for 32 or 64 bits becomes the lowest such integer.
+
+    LLVM would leave that case undefined, and might then delete a later bounds check.
+    """
     wide = types.int32 if kind.signed and kind.bitwidth <= 32 else types.int64
-    return where(abs(x) < 2.0 ** (wide.bitwidth - 1), x.to(wide), wide.minval).to(kind)
+    fits = abs(x) < 2.0 ** (wide.bitwidth - 1)
+    return where(fits, x.to(wide), wide.minval).to(kind)
 
 
 @inline
 def from_bfloat16(bits: Scalar) -> Scalar:
+    """A bfloat16 is the upper 16 bits of a float32."""
     return (bits.to(types.uint32) << 16).view(types.float32)
 
 
 @inline
 def to_bfloat16(x: Scalar) -> Scalar:
+    """Round a float32 to its upper 16 bits. A tie goes to the even neighbour."""
     bits = x.view(types.uint32)
+    # Add just under half of the last place that is kept, or exactly half if that place is odd.
     nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    return where(x.equals(x), nearest_even, 0x7FC0).to(types.uint16)
+    return where(x.equals(x), nearest_even, BFLOAT16_NAN).to(types.uint16)
 
 
 @inline
@@ -137,7 +159,10 @@ def to_float16(x: Scalar) -> Scalar:
 
 @inline
 def flag(faults: Scalar, ok: Scalar, fault: Scalar) -> Scalar:
-    """`faults`, with `fault` added unless `ok`. It keeps its narrow type, so vectors stay full."""
+    """Return `faults`, with the bit `fault` set unless `ok`.
+
+    The result keeps the type of `faults`. A wider one would let fewer elements fit in a vector.
+    """
     return faults | where(ok, faults.like(0), fault)
 
 
@@ -151,6 +176,7 @@ def load_if(mask: Scalar, pointer: Scalar, index: Scalar) -> Scalar:
     with builder.if_then(mask.value):
         loaded = builder.load(builder.gep(pointer.value, [index.to(types.int64).value]))
         inside = builder.block
+    # A phi takes its value from whichever block of code ran just before it.
     result = builder.phi(loaded.type)
     result.add_incoming(loaded, inside)
     result.add_incoming(ir.Constant(loaded.type, 0), before)
@@ -161,14 +187,15 @@ def load_if(mask: Scalar, pointer: Scalar, index: Scalar) -> Scalar:
 def scratch(kind: types.Type, length: Scalar) -> Scalar:
     """A small array on this thread's stack, aligned to a cache line."""
     memory = length.builder.alloca(llvm_type(kind), size=length.value)
-    memory.align = 64
+    memory.align = CACHE_LINE
     return length.new(memory, types.CPointer(kind))
 
 
 @inline
 def allocate(kind: types.Type, length: Scalar) -> Scalar:
     """An array on the heap, or null if there is no memory left. `release` frees it."""
-    size = length.to(types.int64) * (kind.bitwidth // 8) + 1
+    item_size = kind.bitwidth // 8
+    size = length.to(types.int64) * item_size + 1  # `malloc(0)` may return null, so ask for more
     memory = call_external(size.builder, "malloc", ir.IntType(8).as_pointer(), [size.value])
     return size.new(memory, types.voidptr).view(types.CPointer(kind))
 

@@ -1,16 +1,19 @@
-"""A Python kernel in, machine code out.
+"""Compiles a kernel from a Python function to machine code, and loads that into this process.
 
-Numba infers types and emits LLVM IR. We stop it there and run LLVM ourselves, for three reasons:
-every kernel gets the same C signature, so one launcher serves them all; no time is spent on
-Python wrappers; and the result is a plain object file that can be cached.
-All use of Numba's compiler internals is in this file. Inductor runs a C++ compiler here instead,
-from `codecache.py`.
+There are three steps:
+
+    to_llvm      Numba infers types, and writes *LLVM IR*, a portable assembly language.
+    to_object    LLVM optimises that, and makes an *object file* of machine code for this processor.
+    load         LLVM links the object file into this process, and tells us the kernel's address.
+
+Numba could do all three. We stop it after the first, for three reasons: every kernel gets the same
+C signature, so one launcher serves them all; no time is spent on Python wrappers; and an object
+file can be cached. Inductor runs a C++ compiler here instead, from `codecache.py`.
 """
 
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from llvmlite import binding as llvm
 from llvmlite import ir
@@ -22,12 +25,13 @@ from numba.core.registry import cpu_target
 lock = threading.RLock()  # LLVM's context and the engine below are shared by all threads
 
 WORD = ir.IntType(64)
+# The C signature of every kernel: int64 entry(int64 *arguments, int64 start, int64 stop).
 ENTRY = ir.FunctionType(WORD, [WORD.as_pointer(), WORD, WORD])
 
 
 @functools.cache
 def host() -> tuple[str, str, str]:
-    """This machine's target triple, processor name and features."""
+    """This machine's platform, processor name and features, such as "+avx2,-avx512f,..."."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     features = llvm.get_host_cpu_features().flatten()
@@ -35,16 +39,20 @@ def host() -> tuple[str, str, str]:
 
 
 def _new_machine() -> llvm.TargetMachine:
+    """LLVM's code generator for this processor."""
     triple, processor, features = host()
     target = llvm.Target.from_triple(triple)
     return target.create_target_machine(processor, features, opt=2, jit=True)
 
 
-machine = functools.cache(_new_machine)
+@functools.cache
+def machine() -> llvm.TargetMachine:
+    return _new_machine()
 
 
 @functools.cache
 def _engine() -> llvm.ExecutionEngine:
+    """LLVM's linker. It takes ownership of its machine, so it is given one of its own."""
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
 
 
@@ -56,7 +64,7 @@ class _Unoptimised(JITCodeLibrary):
 
 
 def to_llvm(function: Callable[..., int], signature: Sequence[types.Type], entry: str) -> str:
-    """LLVM IR that defines `int64 entry(int64 *arguments, int64 start, int64 stop)`."""
+    """Return LLVM IR for a kernel, with a C function named `entry` by which to call it."""
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.no_rewrites = True  # they concern arrays, which kernels do not use
@@ -71,27 +79,31 @@ def to_llvm(function: Callable[..., int], signature: Sequence[types.Type], entry
     kernel.linkage = "internal"
     kernel.attributes.add("noinline")  # LLVM trusts `noalias` most on real parameters
 
+    # The entry reads each argument from one block of 8-byte words, and calls the kernel.
     wrapper = ir.Function(library.module, ENTRY, entry)
     builder = ir.IRBuilder(wrapper.append_basic_block())
-    block, *arguments = wrapper.args
-    for position, kind in enumerate(signature[2:]):
-        slot = builder.gep(block, [WORD(position)])
+    block, start, stop = wrapper.args
+    arguments = [start, stop]
+    for position, kind in enumerate(signature[len(arguments) :]):
+        slot = builder.gep(block, [WORD(position)])  # the address of `block[position]`
         typed_slot = builder.bitcast(slot, context.get_value_type(kind).as_pointer())
         arguments.append(builder.load(typed_slot))
-    _, status = context.call_conv.call_function(builder, kernel, types.int64, signature, arguments)
-    builder.ret(status)
+    _, faults = context.call_conv.call_function(builder, kernel, types.int64, signature, arguments)
+    builder.ret(faults)
     return str(library.module)
 
 
-def optimise(source: str, vectorize: bool = True) -> Any:
+def optimise(source: str, vectorize: bool = True) -> llvm.ModuleRef:
     """Run LLVM's optimiser, which includes its loop vectoriser, and return the module."""
     with lock:
         module = llvm.parse_assembly(source)
-        module.triple, module.data_layout = host()[0], str(machine().target_data)
+        module.triple, _, _ = host()
+        module.data_layout = str(machine().target_data)
         module.verify()
         tuning = llvm.create_pipeline_tuning_options(speed_level=3)
         tuning.loop_vectorization = tuning.loop_interleaving = vectorize
-        # LLVM would write out a loop of 32 before it vectorises, and leave 32 scalar steps.
+        # LLVM would write out a short loop in full before it vectorises, and so leave it scalar.
+        # We switch that off, and add a pass that unrolls afterwards.
         tuning.loop_unrolling = False
         passes = llvm.create_pass_builder(machine(), tuning)
         manager = passes.getModulePassManager()
@@ -102,11 +114,14 @@ def optimise(source: str, vectorize: bool = True) -> Any:
 
 
 def to_object(source: str, vectorize: bool = True) -> bytes:
+    """Optimise LLVM IR, and return the contents of an object file for this processor."""
     with lock:
         module = optimise(source, vectorize)
         _engine()  # which makes this process's own symbols findable
-        for name in (function.name for function in module.functions if function.is_declaration):
-            # Left to the linker, a missing symbol would abort the process.
+        undefined = [function.name for function in module.functions if function.is_declaration]
+        for name in undefined:
+            # Left to the linker, a missing symbol would abort the process. LLVM reserves the
+            # prefix "llvm." for functions that it implements itself.
             if not name.startswith("llvm.") and not llvm.address_of_symbol(name):
                 raise TypeError(f"a kernel can call inline functions and C's, but not {name}")
         return machine().emit_object(module)

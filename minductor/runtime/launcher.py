@@ -1,8 +1,18 @@
-"""The `@kernel` decorator: compiles a Python function, and calls it on tensors.
+"""Defines the `@kernel` decorator, which compiles a Python function and calls it on tensors.
 
-A kernel is a serial function of `(start, stop, *arguments)` that does the steps in that range and
-returns its faults. Its annotations are its Numba types. Inductor's counterpart for Triton is
-`runtime/triton_heuristics.py`.
+A kernel's work is cut into numbered *steps*, so that threads can share it. The function does the
+steps from `start` up to `stop`. It returns its *faults*, which are 0 if nothing went wrong. Its
+annotations are Numba types, and its tensors come before any other argument:
+
+    @kernel
+    def double(start: int64, stop: int64, x: pointer(float32), out: pointer(float32)):
+        for i in range(start, stop):
+            out[i] = x[i] + x[i]
+        return 0
+
+    double(x, out, steps=1000, max_threads=2)    # two threads, with 500 steps each
+
+Inductor loads and calls its C++ kernels with `CppPythonBindingsCodeCache`, in `codecache.py`.
 """
 
 import logging
@@ -21,14 +31,16 @@ log = logging.getLogger(__name__)
 
 pointer = types.CPointer
 
-_addresses: dict[str, int] = {}  # identical kernels share their machine code
+# Where the machine code for each cache key has been loaded. Identical kernels share theirs.
+_addresses: dict[str, int] = {}
 
 
 def _describe(function: Any, signature: list[types.Type]) -> str:
-    """All that a kernel's machine code depends on. Its name and comments are not part of it."""
+    """Describe all that a kernel's machine code depends on. That leaves out its own name."""
     code = function.__code__
+    # What each global name in the function stands for.
     meanings = [function.__globals__.get(name) for name in code.co_names]
-    # A function's address differs from process to process; its place in the runtime does not.
+    # A function's `repr` holds its address, which differs between processes, so use its name.
     names = [getattr(meaning, "__qualname__", meaning) for meaning in meanings]
     return repr((code.co_code, code.co_consts, code.co_names, names, signature))
 
@@ -45,13 +57,15 @@ class kernel:
         self.address = self._compile()
         self._entry = threads.Entry(self.address)
         # Arguments travel as one block of 8-byte words, and a tensor as its address.
-        formats = ["d" if kind == types.float64 else "q" for kind in self._types[2:]]
+        # In `struct`'s notation "d" is a float64, and "q" an int64.
+        _start, _stop, *argument_types = self._types
+        formats = ["d" if kind == types.float64 else "q" for kind in argument_types]
         self._pack = struct.Struct("".join(formats)).pack
-        self._tensors = sum(isinstance(kind, pointer) for kind in self._types)
+        self._tensor_count = sum(isinstance(kind, pointer) for kind in argument_types)
 
     def __call__(self, *arguments: Any, steps: int, max_threads: int = 1) -> None:
-        addresses = map(torch.Tensor.data_ptr, arguments[: self._tensors])
-        block = self._pack(*addresses, *arguments[self._tensors :])
+        addresses = map(torch.Tensor.data_ptr, arguments[: self._tensor_count])
+        block = self._pack(*addresses, *arguments[self._tensor_count :])
         if max_threads > 1 and (count := min(max_threads, steps, torch.get_num_threads())) > 1:
             faults = threads.launcher()(self.address, block, steps, count)
         else:
@@ -68,6 +82,7 @@ class kernel:
             return {"llir": str(module), "asm": jit.machine().emit_assembly(module)}
 
     def _compile(self) -> int:
+        """Return the address of the machine code: loaded already, read from disk, or made now."""
         key = cache.key(_describe(self.function, self._types) + str(self.vectorize))
         symbol = f"kernel_{key}"
         with jit.lock:

@@ -1,4 +1,8 @@
-"""C's math functions on NumPy arrays, by name. Both interpreters compute with these."""
+"""Applies one of C's math functions, given by name, to NumPy arrays.
+
+Our interpreter of kernels computes with these, and so does Triton's when we run it. Inductor has
+no interpreter, and so no counterpart.
+"""
 
 import math
 from collections.abc import Callable
@@ -20,13 +24,19 @@ NOT_IN_NUMPY: dict[str, Callable[[float], float]] = {
     "lgamma": _lgamma,
 }
 RENAMED = {
-    **{name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "atan2")},
-    **{name: f"arc{name[1:]}" for name in ("asinh", "acosh", "atanh")},
+    "asin": "arcsin",
+    "acos": "arccos",
+    "atan": "arctan",
+    "atan2": "arctan2",
+    "asinh": "arcsinh",
+    "acosh": "arccosh",
+    "atanh": "arctanh",
     "pow": "power",
 }
 
 
 def apply(name: str, *arrays: Any) -> Any:
+    """Apply the function that C calls `name` to each element, as in `apply("atan2", y, x)`."""
     if name in NOT_IN_NUMPY:
         return np.vectorize(NOT_IN_NUMPY[name], otypes=[arrays[0].dtype])(*arrays)
     return getattr(np, RENAMED.get(name, name))(*arrays)

@@ -1,9 +1,16 @@
-"""Python functions that Numba expands in place, as straight-line LLVM instructions.
+"""Lets a kernel call Python functions that write LLVM instructions in place of the call.
 
-A function marked `@inline` runs while a kernel compiles. Its arguments are `Scalar`s, whose
-operators emit one instruction each. Unlike ordinary Numba arithmetic they never widen a type,
-and they cost no type inference, so a long polynomial compiles almost for free.
-Inductor gets the same from C++ templates, in `ATen/cpu/vec`.
+Numba compiles a kernel to LLVM IR, a portable assembly language. A function marked `@inline` runs
+during that compile, and not when the kernel does. Its arguments are `Scalar`s, which stand for
+values that the kernel will have. Each operator on them writes one instruction:
+
+    @inline
+    def square_plus_one(x):         %1 = fmul float %x, %x
+        return x * x + 1            %2 = fadd float %1, 1.0
+
+Unlike ordinary Numba arithmetic these never widen a type, and they cost no type inference, so a
+long polynomial compiles almost for free. Inductor gets the same from C++ templates, in
+`ATen/cpu/vec`.
 """
 
 from __future__ import annotations
@@ -26,16 +33,25 @@ def llvm_type(kind: types.Type) -> ir.Type:
     return cpu_target.target_context.get_value_type(kind)
 
 
-def _arithmetic(integer: str, floating: str, swap: bool = False) -> Callable[..., Scalar]:
+def _arithmetic(integer: str = "", floating: str = "", swap: bool = False) -> Callable[..., Scalar]:
+    """Make an operator of `Scalar`, from the names of its instructions for integers and floats.
+
+    With `swap`, the scalar is the operand on the right, as in `1 - x`.
+    """
+
     def emit(self: Scalar, other: Scalar | float) -> Scalar:
-        operands = [self.value, self.like(other).value]
+        left, right = self.value, self.like(other).value
+        if swap:
+            left, right = right, left
         instruction = getattr(self.builder, floating if self.is_float else integer)
-        return self.new(instruction(*(operands[::-1] if swap else operands)))
+        return self.new(instruction(left, right))
 
     return emit
 
 
 def _comparison(symbol: str) -> Callable[..., Scalar]:
+    """Make a comparison of `Scalar`. As in Python, only `!=` is true if an operand is NaN."""
+
     def emit(self: Scalar, other: Scalar | float) -> Scalar:
         builder = self.builder
         if self.is_float:
@@ -51,17 +67,21 @@ def _comparison(symbol: str) -> Callable[..., Scalar]:
 class Scalar:
     """One LLVM value with its Numba type. Integer arithmetic wraps around."""
 
-    builder: ir.IRBuilder
+    builder: ir.IRBuilder  # it appends instructions to the kernel
     value: ir.Value
     type: types.Type
 
     __add__ = __radd__ = _arithmetic("add", "fadd")
-    __sub__, __rsub__ = _arithmetic("sub", "fsub"), _arithmetic("sub", "fsub", swap=True)
+    __sub__ = _arithmetic("sub", "fsub")
+    __rsub__ = _arithmetic("sub", "fsub", swap=True)
     __mul__ = __rmul__ = _arithmetic("mul", "fmul")
-    __truediv__, __rtruediv__ = _arithmetic("", "fdiv"), _arithmetic("", "fdiv", swap=True)
-    __and__, __or__ = _arithmetic("and_", ""), _arithmetic("or_", "")
-    __lshift__ = _arithmetic("shl", "")
-    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    __truediv__ = _arithmetic(floating="fdiv")
+    __rtruediv__ = _arithmetic(floating="fdiv", swap=True)
+    __and__ = _arithmetic(integer="and_")
+    __or__ = _arithmetic(integer="or_")
+    __lshift__ = _arithmetic(integer="shl")
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
     equals, differs = _comparison("=="), _comparison("!=")
 
     def __rshift__(self, count: Scalar | int) -> Scalar:
@@ -69,7 +89,8 @@ class Scalar:
         return self.new(shift(self.value, self.like(count).value))
 
     def __neg__(self) -> Scalar:
-        return self.new((self.builder.fneg if self.is_float else self.builder.neg)(self.value))
+        negate = self.builder.fneg if self.is_float else self.builder.neg
+        return self.new(negate(self.value))
 
     def __abs__(self) -> Scalar:
         return self.call("llvm.fabs")
@@ -87,15 +108,17 @@ class Scalar:
         return self.type.bitwidth
 
     def new(self, value: ir.Value, kind: types.Type | None = None) -> Scalar:
+        """Wrap another value of the same kernel. Its type is this one's, unless `kind` says."""
         return Scalar(self.builder, value, kind or self.type)
 
     def like(self, other: Scalar | float) -> Scalar:
-        """`other` in this scalar's type."""
+        """Convert another scalar, or a Python number, to this scalar's type."""
         if isinstance(other, Scalar):
             return other.to(self.type)
         return self.new(ir.Constant(self.value.type, float(other) if self.is_float else other))
 
     def to(self, kind: types.Type) -> Scalar:
+        """The same number, converted to another type."""
         context = cpu_target.target_context
         return self.new(context.cast(self.builder, self.value, self.type, kind), kind)
 
@@ -105,9 +128,9 @@ class Scalar:
 
     def call(self, name: str, *others: Scalar | float) -> Scalar:
         """Call an LLVM intrinsic or a C math function whose arguments all have this type."""
-        if name.startswith("llvm."):
+        if name.startswith("llvm."):  # LLVM calls its float32 square root "llvm.sqrt.f32"
             name += f".f{self.bits}"
-        elif self.bits == 32:
+        elif self.bits == 32:  # and C calls its own "sqrtf"
             name += "f"
         operands = [self.value, *(self.like(other).value for other in others)]
         return self.new(call_external(self.builder, name, self.value.type, operands))
@@ -116,26 +139,34 @@ class Scalar:
 def call_external(
     builder: ir.IRBuilder, name: str, result: ir.Type, operands: Sequence[ir.Value]
 ) -> ir.Value:
+    """Write a call to a function that is defined outside the kernel, and declare it if need be."""
     signature = ir.FunctionType(result, [operand.type for operand in operands])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
 
 
 def inline(function: Function) -> Function:
-    """Make `function` callable from a kernel. It stays callable from other inline functions."""
+    """Make `function` callable from a kernel. It stays callable from other inline functions.
+
+    Numba asks two things about a call: first the type of its result, which `infer` answers, and
+    later its instructions, which `lower` writes. Both find out by running the function.
+    """
 
     def expand(builder: ir.IRBuilder, kinds: Sequence[Any], values: Sequence[Any]) -> Scalar:
-        arguments = [
-            kind.instance_type if isinstance(kind, types.NumberClass) else Scalar(builder, v, kind)
-            for kind, v in zip(kinds, values, strict=True)
-        ]
+        arguments = []
+        for kind, value in zip(kinds, values, strict=True):
+            if isinstance(kind, types.NumberClass):  # a type is passed, as in `scratch(float32, 8)`
+                arguments.append(kind.instance_type)
+            else:
+                arguments.append(Scalar(builder, value, kind))
         return function(*arguments)
 
     @functools.cache
     def signature(*kinds: types.Type) -> Any:
         # The result type is found by expanding the function once into a throwaway module.
-        shape = ir.FunctionType(ir.VoidType(), [llvm_type(kind) for kind in kinds])
-        host = ir.Function(ir.Module(), shape, "dry_run")
-        return expand(ir.IRBuilder(host.append_basic_block()), kinds, host.args).type(*kinds)
+        function_type = ir.FunctionType(ir.VoidType(), [llvm_type(kind) for kind in kinds])
+        dry_run = ir.Function(ir.Module(), function_type, "dry_run")
+        result = expand(ir.IRBuilder(dry_run.append_basic_block()), kinds, dry_run.args)
+        return result.type(*kinds)  # Numba spells a signature as `float32(float32, int64)`
 
     @type_callable(function)
     def infer(context: Any) -> Callable[..., Any]:

@@ -1,22 +1,25 @@
-"""What a generated wrapper does with whole tensors: allocate, re-describe and check them.
+"""Allocates, views and checks whole tensors, for the generated function that calls the kernels.
 
-The private torch functions here skip the dispatcher, which matters when a kernel takes a
-microsecond. Inductor's wrappers import the same ones.
+A tensor's *strides* say how many elements apart in memory its neighbours are along each dimension.
+A kernel is given only an address, and has the strides that were seen when the graph was traced
+written into its code. These functions run on every call, so they are written for speed.
+
+Inductor's wrappers, from `codegen/wrapper.py`, allocate and view with the same two functions.
 """
 
 from collections.abc import Sequence
 
 import torch
-from torch._C._dynamo import guards
 
+from ..torch_internals.tensors import empty_strided_cpu, is_zero_tensor, reinterpret_tensor
 from .faults import RuntimeIndexError
 
 Shape = Sequence[int]
 
-# empty_cpu(size, stride, dtype)
-empty_cpu = guards._empty_strided_cpu  # type: ignore[attr-defined]
+# empty_cpu(size, stride, dtype): a new tensor, with whatever its memory happened to hold.
+empty_cpu = empty_strided_cpu
 # reinterpret(tensor, size, stride, offset): a view, `offset` elements on from `tensor`'s first.
-reinterpret = guards._reinterpret_tensor  # type: ignore[attr-defined]
+reinterpret = reinterpret_tensor
 
 
 def alias(tensor: torch.Tensor, size: Shape, stride: Shape, offset: int) -> torch.Tensor:
@@ -30,30 +33,32 @@ def alias(tensor: torch.Tensor, size: Shape, stride: Shape, offset: int) -> torc
 def conform(
     tensor: torch.Tensor, size: Shape, stride: Shape, dtype: torch.dtype, device: str = "cpu"
 ) -> torch.Tensor:
-    """`tensor` as kernels expect it, copied if its strides are not the ones that were traced.
+    """Check a tensor, and return it or else a copy that has the strides that were traced.
 
     Kernels see only an address. This check is what stands between them and an operator whose
-    real result differs from its fake one.
+    real result differs from the one that tracing predicted.
     """
     is_strided = isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided
     if not is_strided or (tensor.shape, tensor.dtype, tensor.device.type) != (size, dtype, device):
-        found = f"a {getattr(tensor, 'layout', type(tensor).__name__)}"
         if is_strided:
             found = f"{tensor.dtype} of size {tuple(tensor.shape)} on {tensor.device.type}"
+        else:
+            found = f"a {getattr(tensor, 'layout', type(tensor).__name__)}"
         raise RuntimeError(
             f"expected a {dtype} tensor of size {tuple(size)} on {device}, as when this graph was "
             f"traced, but got {found}. If it is the result of a custom operator or an opaque "
             "callable, check that against its fake implementation. If its size depends on data, "
             "tracing has assumed that size, as it does to broadcast one."
         )
-    if tensor.is_neg() or tensor._is_zerotensor():  # its memory does not hold its values
+    if tensor.is_neg() or is_zero_tensor(tensor):  # its memory does not hold its values
         tensor = tensor.clone()
     actual = tensor.stride()
+    # A stride does not matter along a dimension that has fewer than two elements.
     if actual == stride or all(a == b or n < 2 for a, b, n in zip(actual, stride, size)):  # noqa: B905
         return tensor
     copy = torch.empty_strided(size, stride, dtype=dtype, device=tensor.device)
-    # A dimension that was traced as a broadcast has room for one element only.
-    distinct = tuple(slice(1 if step == 0 else None) for step in stride)
+    # A dimension whose stride is 0 repeats one element, so only that one is copied.
+    distinct = tuple(slice(0, 1) if step == 0 else slice(None) for step in stride)
     copy[distinct] = tensor[distinct]
     return copy
 
@@ -72,8 +77,21 @@ def require(holds: bool, message: str) -> None:
         raise RuntimeIndexError(message)
 
 
+def elements_spanned(size: Shape, stride: Shape) -> int:
+    """How many elements of memory a tensor covers, from its first to its last, with any gaps.
+
+    With the size (2, 3) and the strides (10, 1), the last element is at 10 + 2, so this is 13.
+    """
+    last = 0
+    for length, step in zip(size, stride, strict=True):
+        if length == 0:
+            return 0
+        last += (length - 1) * step
+    return last + 1
+
+
 def example(size: Shape, stride: Shape, dtype: torch.dtype, device: str) -> torch.Tensor:
-    """An input for running a generated module as a script. Integers are valid as indices."""
-    length = 1 + sum(max(n - 1, 0) * step for n, step in zip(size, stride, strict=True))
+    """Make an input for a generated module that is run as a script. Integers are all 0."""
     make = torch.randn if dtype.is_floating_point or dtype.is_complex else torch.zeros
-    return make(length, device=device).to(dtype).as_strided(size, stride)
+    memory = make(elements_spanned(size, stride), device=device).to(dtype)
+    return memory.as_strided(size, stride)

@@ -1,8 +1,13 @@
-"""Runs a kernel's range of steps on several threads.
+"""Runs a kernel on several threads, each of which does a share of its numbered steps.
 
-The threads are PyTorch's own OpenMP team, entered through the function that `#pragma omp parallel`
-compiles to (which is how Inductor's C++ gets them). They are already awake from the last ATen
-call, whereas a second pool would compete with them for the same cores.
+A *launcher* is a function `(kernel's address, arguments, steps, threads)`. It returns the kernel's
+*faults*, which are bits that say what went wrong. With 10 steps and 3 threads, the threads run the
+kernel on the steps 0 to 2, 3 to 5 and 6 to 9.
+
+The threads are PyTorch's own, which come from the OpenMP library. They are already awake from the
+last ATen call, whereas a second pool would compete with them for the same cores. Inductor's C++
+gets them with `#pragma omp parallel`, from `codegen/cpp.py`. We call the function that this pragma
+compiles to.
 """
 
 import ctypes
@@ -11,9 +16,9 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-import torch
 from llvmlite import binding as llvm
 
+from ..torch_internals.tensors import NATIVE_LIBRARY
 from . import jit
 
 # A kernel as C sees it: (arguments, start, stop) -> faults. ctypes releases the GIL around it.
@@ -22,6 +27,16 @@ Launcher = Callable[[int, bytes, int, int], int]
 
 # Thread t of n takes steps [steps * t / n, steps * (t + 1) / n). A fixed share means that it meets
 # the same part of a tensor in one kernel after another, while that part is still in its cache.
+# This is LLVM IR, so that the threads run no Python. It means:
+#
+#     def share(job):
+#         t, n = omp_get_thread_num(), omp_get_num_threads()
+#         job.faults |= job.kernel(job.arguments, job.steps * t // n, job.steps * (t + 1) // n)
+#
+#     def minductor_launch(kernel, arguments, steps, threads):
+#         job = Job(kernel, arguments, steps, faults=0)
+#         GOMP_parallel(share, job, threads)  # calls share(job) on each thread, and waits
+#         return job.faults
 OPENMP_LAUNCHER = """
 %job = type { ptr, ptr, i64, i64 }  ; kernel, arguments, steps, faults
 declare void @minductor_GOMP_parallel(ptr, ptr, i32, i32)
@@ -64,7 +79,7 @@ define i64 @minductor_launch(ptr %kernel, ptr %arguments, i64 %steps, i32 %threa
 def openmp_launcher() -> Launcher | None:
     """A launcher on PyTorch's threads, or None if this build of PyTorch does not expose them."""
     # Looking a symbol up in a library also searches the libraries that it links to.
-    library = ctypes.CDLL(torch._C.__file__)
+    library = ctypes.CDLL(NATIVE_LIBRARY)
     for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads"):
         if not hasattr(library, name):
             return None
@@ -80,7 +95,8 @@ def pool_launcher() -> Launcher:
 
     def launch(address: int, arguments: bytes, steps: int, threads: int) -> int:
         def share(t: int) -> int:
-            return Entry(address)(arguments, steps * t // threads, steps * (t + 1) // threads)
+            start, stop = steps * t // threads, steps * (t + 1) // threads
+            return Entry(address)(arguments, start, stop)
 
         futures = [pool.submit(share, t) for t in range(1, threads)]
         faults = 0
@@ -99,12 +115,15 @@ _forked = False
 
 @functools.cache
 def launcher() -> Launcher:
+    """The launcher that this process uses: the one on PyTorch's threads, if it can be had."""
     with jit.lock:
-        return (None if _forked else openmp_launcher()) or pool_launcher()
+        if _forked:
+            return pool_launcher()
+        return openmp_launcher() or pool_launcher()
 
 
 def _after_fork() -> None:
-    """A forked child has none of its parent's threads, and OpenMP would wait for them forever."""
+    """Stop using OpenMP, which would wait forever for the threads of the parent process."""
     global _forked
     _forked = True
     launcher.cache_clear()

@@ -1,4 +1,4 @@
-"""The package's own rules, and the private names that it borrows from other packages."""
+"""The package's own rules: its layers, its public names, and its line of progress."""
 
 import ast
 import graphlib
@@ -20,7 +20,7 @@ ROOT = Path(minductor.__file__).parent
 
 # Data flows down this list, so imports may only point up it.
 LAYERS = """
-    records errors options progress runtime ir frontend lowering scheduler codegen
+    torch_internals records errors options progress runtime ir frontend lowering scheduler codegen
     graph_trace compile_fx extend debug widgets trace comparison
     __init__ conformance course __main__
 """
@@ -183,35 +183,6 @@ def test_the_public_names(module):
     namespace = pkgutil.resolve_name(module)
     assert sorted(namespace.__all__) == PUBLIC_NAMES[module].split()
     assert all(hasattr(namespace, name) for name in namespace.__all__)
-
-
-# Names that are looked up only when first used. Importing the package checks the others.
-PRIVATE_NAMES = """
-    torch._C:_is_any_autocast_enabled
-    torch._C:_get_dispatch_mode
-    torch._C:_len_torch_dispatch_stack
-    torch._C:_TorchDispatchModeKey.FAKE
-    torch._C._dynamo.eval_frame:_debug_get_cache_entry_list
-    torch._C._dynamo.eval_frame:reset_code
-    torch._dynamo.config:accumulated_recompile_limit
-    torch._dynamo.config:recompile_limit
-    torch._dynamo.eval_frame:innermost_fn
-    torch._dynamo.symbolic_convert:InstructionTranslator.current_tx
-    torch._guards:TracingContext.get
-    torch._higher_order_ops.auto_functionalize:AsStridedViewInfo
-    torch._higher_order_ops.auto_functionalize:try_use_slice
-    torch._higher_order_ops.auto_functionalize:get_mutable_args
-    torch._higher_order_ops.auto_functionalize:read_view_information_from_args
-    torch.autograd.forward_ad:_current_level
-    torch:Tensor._is_zerotensor
-    numba.core.compiler:compile_extra
-    numba.core.compiler:Flags.noalias
-"""
-
-
-@pytest.mark.parametrize("name", PRIVATE_NAMES.split())
-def test_a_private_name_is_still_there(name):
-    assert pkgutil.resolve_name(name) is not None
 
 
 class Terminal(io.StringIO):

@@ -1,1 +1,4 @@
-"""What generated Triton kernels import. Nothing else in minductor needs Triton to be installed."""
+"""This package holds what generated Triton kernels import. Its modules need Triton installed.
+
+Inductor keeps the same things in `runtime/`.
+"""

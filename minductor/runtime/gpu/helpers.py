@@ -1,4 +1,8 @@
-"""Operations whose meaning in Triton is not PyTorch's. Inductor's are in `triton_helpers.py`."""
+"""Defines, for generated Triton kernels, the operations whose meaning in Triton is not PyTorch's.
+
+A `tl.tensor` is a *block* of elements, and each operation here works on a whole block at once.
+`@triton.jit` makes a function callable from a kernel. Inductor's are in `triton_helpers.py`.
+"""
 
 import triton
 import triton.language as tl
@@ -12,7 +16,7 @@ ZERO_DIVISION = tl.constexpr(faults.ZERO_DIVISION)
 @triton.jit
 def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """The larger one, or NaN if either is NaN."""
-    return tl.where((a < b) | (b != b), b, a)
+    return tl.where((a < b) | (b != b), b, a)  # only NaN differs from itself
 
 
 @triton.jit
@@ -22,25 +26,30 @@ def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def floordiv(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Triton's `//` rounds towards zero."""
+    """Divide and round down, so that -7 // 2 is -4. Triton's `//` rounds towards zero, to -3."""
     quotient, rest = a // b, a % b
     return tl.where((rest != 0) & ((rest < 0) != (b < 0)), quotient - 1, quotient)
 
 
 @triton.jit
 def mod(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """The remainder with the sign of `b`, so that -7 % 2 is 1. Triton's `%` gives -1."""
     rest = a % b
     return tl.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
 
 
 @triton.jit
 def float_to_int(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    """Truncate. LLVM leaves an overflow undefined, which could delete a later bounds check."""
+    """Round towards zero. A number too large for 64 bits becomes the lowest int64.
+
+    LLVM would leave that case undefined, and might then delete a later bounds check.
+    """
     return tl.where(tl.abs(x) < 2.0**63, x, -(2.0**63)).to(tl.int64).to(dtype)
 
 
 @triton.jit
 def float_from_bits(bits: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    """Recover a float argument, which the launcher passes as the 64 bits of an integer."""
     return tl.cast(bits, tl.int64).to(tl.float64, bitcast=True).to(dtype)
 
 
@@ -51,13 +60,14 @@ def round_to_float16(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def round_to_bfloat16(x: tl.tensor) -> tl.tensor:
-    """By its bits, since Triton's interpreter truncates where a GPU rounds."""
+    """Round a float32 to its upper 16 bits. A cast would truncate in Triton's interpreter."""
     bits = x.to(tl.uint32, bitcast=True)
+    # Add just under half of the last place that is kept, or exactly half if that place is odd.
     nearest_even = ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16) << 16
     return tl.where(x == x, nearest_even.to(tl.float32, bitcast=True), float("nan"))
 
 
-# Each of these reduces a block's second axis, and keeps its dtype.
+# Each `row_` function reduces a block of size [rows, columns] to [rows, 1], and keeps its dtype.
 
 
 @triton.jit
@@ -77,7 +87,7 @@ def row_prod(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _with_nan(extreme: tl.tensor, x: tl.tensor) -> tl.tensor:
-    """`tl.max` and `tl.min` skip NaN."""
+    """Make `extreme` NaN for each row of `x` that holds one. `tl.max` and `tl.min` skip NaN."""
     if x.dtype.is_floating():
         extreme = tl.where(tl.max((x != x).to(tl.int32), 1) > 0, float("nan"), extreme)
     return extreme[:, None].to(x.dtype)

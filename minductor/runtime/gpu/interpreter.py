@@ -1,12 +1,15 @@
 """Runs a Triton kernel on CPU tensors, in Triton's own interpreter.
 
-Triton's switch for this is an environment variable that also stops its compiler from working.
-Here the interpreter is switched on for one launch at a time. All use of its internals is in this
-file.
+A kernel runs as many *programs*, each of which handles one *block* of elements. The interpreter
+runs them one after another, with NumPy. Triton's switch for it is an environment variable that also
+stops its compiler from working, so here it is switched on for one launch at a time.
+
+Inductor has no counterpart.
 """
 
 import contextlib
 import functools
+import math
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,24 +24,28 @@ from triton.runtime import interpreter
 
 from .. import numpy_math
 
-# The interpreter has no libdevice, so NumPy stands in for these.
+# The interpreter lacks libdevice, the GPU's math library, so NumPy stands in for these.
 LIBDEVICE = """
     exp expm1 exp2 log log1p log2 log10 sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh
     atanh erf erfc lgamma trunc rint pow fmod atan2 hypot nextafter copysign
 """
-MAX_BLOCK_ELEMENTS = 1 << 16
+# Blocks are enlarged until they have this many elements, or there are only this many programs.
+MAX_BLOCK_ELEMENTS = 65_536
 FEW_PROGRAMS = 16
 
 lock = threading.RLock()  # the interpreter patches Triton's modules while it runs
 
 
 def larger_blocks(constexprs: Mapping[str, int], size: int) -> dict[str, int]:
-    """The interpreter's time goes on programs, not on elements, so give each one more of `x`."""
+    """Return block sizes with which fewer programs cover the `size` elements of the axis `x`.
+
+    The interpreter's time goes on programs, not on elements. For a size of 100,000, an `XBLOCK` of
+    1,024 becomes 8,192, and 98 programs become 13.
+    """
     blocks = dict(constexprs)
-    while (
-        size > FEW_PROGRAMS * blocks["XBLOCK"]
-        and numpy.prod([*blocks.values()]) < MAX_BLOCK_ELEMENTS
-    ):
+    while size > FEW_PROGRAMS * blocks["XBLOCK"]:
+        if math.prod(blocks.values()) >= MAX_BLOCK_ELEMENTS:
+            break
         blocks["XBLOCK"] *= 2
     return blocks
 
@@ -46,6 +53,7 @@ def larger_blocks(constexprs: Mapping[str, int], size: int) -> dict[str, int]:
 def run(
     function: Any, grid: tuple[int], arguments: Sequence[Any], blocks: Mapping[str, int]
 ) -> None:
+    """Run a kernel's programs, of which `grid` gives the number."""
     _warn_once()
     with lock, _interpreting():
         executor = interpreter.GridExecutor(_rewritten(function.fn), function.arg_names, grid)
@@ -62,11 +70,16 @@ def _warn_once() -> None:
 
 
 def _rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel's Python function, in the form that the interpreter can call."""
     return interpreter.InterpretedFunction(function).rewrite()
 
 
 @contextlib.contextmanager
 def _interpreting() -> Iterator[None]:
+    """Within this block, the interpreter has what it lacks, and two of its faults are mended."""
+    untyped_binary_op = interpreter.InterpreterBuilder.binary_op
+    flushing_convert_float = interpreter._convert_float
+
     def call(function: Any, *args: Any, **kwargs: Any) -> Any:  # one kernel calling another
         scope = interpreter._patch_lang(function.fn)
         try:
@@ -81,14 +94,13 @@ def _interpreting() -> Iterator[None]:
         return result
 
     def convert_float(data: Any, source: Any, result: Any, rounding: Any) -> Any:
+        # A bfloat16 is the upper 16 bits of a float32.
         if (source, result) == (tl.bfloat16, tl.float32):  # its own flushes subnormals to zero
             return data.view("uint16").astype("uint32") << 16
         if (source, result) == (tl.float32, tl.bfloat16):  # a kernel has rounded it already
             return (data.view("uint32") >> 16).astype("uint16")
         return flushing_convert_float(data, source, result, rounding)
 
-    untyped_binary_op = interpreter.InterpreterBuilder.binary_op
-    flushing_convert_float = interpreter._convert_float
     stand_ins: dict[str, Any] = {
         name: functools.partial(_by_numpy, name) for name in LIBDEVICE.split()
     }
@@ -104,7 +116,9 @@ def _interpreting() -> Iterator[None]:
 
 
 def _by_numpy(name: str, *operands: Any) -> Any:
+    """Compute a libdevice function on the NumPy arrays that hold the interpreter's values."""
     result = numpy_math.apply(name, *(operand.handle.data for operand in operands))
-    dtype, is_block = operands[0].dtype, any(operand.type.is_block() for operand in operands)
+    dtype = operands[0].dtype
+    is_block = any(operand.type.is_block() for operand in operands)
     kind = tl.block_type(dtype, list(result.shape)) if is_block else dtype
     return tl.tensor(interpreter.TensorHandle(result, dtype), kind)

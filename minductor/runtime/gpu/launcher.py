@@ -1,4 +1,8 @@
-"""The `@triton_kernel` decorator: launches a kernel, or compiles it for a GPU that is not here.
+"""Defines the `@triton_kernel` decorator, which launches a Triton kernel or shows its assembly.
+
+A Triton kernel runs as many *programs* at once. Each handles one *block* of elements, and the
+*grid* says how many programs there are. With an axis of 5,000 elements and `XBLOCK` 1,024, there
+are five. On CPU tensors they are run by Triton's interpreter.
 
 Inductor's counterpart is `CachingAutotuner`, in `runtime/triton_heuristics.py`.
 """
@@ -18,17 +22,28 @@ from triton.compiler import ASTSource, make_backend
 from ..faults import raise_fault
 from . import interpreter
 
-# Eager rounds a product before adding to it, and keeps subnormal numbers.
+# Settings of Triton's compiler. Eager rounds a product before adding to it, and keeps
+# subnormal numbers, so our kernels must too.
 EXACT = {"enable_fp_fusion": False}
 EXACT_ON_NVIDIA = {**EXACT, "enable_reflect_ftz": False}
 
+ALIGNMENT = 16  # bytes; at a launch Triton notes each tensor that starts at a multiple of this
+OLDEST_CUDA = 70  # the oldest NVIDIA architecture that Triton supports
+# A warp is a group of threads that run in step. AMD's "gfx9" family has wider ones than the rest.
+WARP_SIZE, GFX9_WARP_SIZE = 32, 64
+
 
 def triton_kernel(**settings: Any) -> Callable[[Callable[..., None]], "TritonKernel"]:
+    """Return a decorator that makes a `TritonKernel` with these settings."""
     return lambda function: TritonKernel(function, **settings)
 
 
 class TritonKernel:
-    """Call it with its arguments, and the size of each axis that programs share out."""
+    """A kernel. Call it with its arguments, and the size of each axis that programs share out.
+
+    `signature` gives each argument's type, such as "*fp32" for a tensor. `constexprs` gives the
+    size of a block along each axis, and `num_warps` the groups of threads that run one program.
+    """
 
     def __init__(
         self,
@@ -47,7 +62,7 @@ class TritonKernel:
         values: list[Any] = [
             _as_integer(a) if isinstance(a, bool | float) else a for a in arguments
         ]
-        if "faults" in self.signature:
+        if "faults" in self.signature:  # the kernel sets bits in this if, say, an index is bad
             values.append(torch.from_numpy(numpy.zeros(1, "int32")).to(device))
         if device.type == "cpu":
             blocks = interpreter.larger_blocks(self.constexprs, sizes[0])
@@ -64,40 +79,42 @@ class TritonKernel:
     def asm(self, target: str) -> dict[str, Any]:
         """Every stage of Triton's compiler for `target`, such as "cuda:90" or "hip:gfx942"."""
         gpu = _parse_target(target)
-        # As Triton does at a launch, when it finds that tensors start on a 16-byte boundary.
-        aligned = {
-            (position,): [["tt.divisibility", 16]]
-            for position, kind in enumerate(self.signature.values())
-            if kind.startswith("*")
-        }
-        signature = {**self.signature, **dict.fromkeys(self.constexprs, "constexpr")}
+        aligned = {}  # assume that every tensor is aligned, as a launch would usually find
+        for position, kind in enumerate(self.signature.values()):
+            if kind.startswith("*"):  # Triton's notation for a pointer
+                aligned[(position,)] = [["tt.divisibility", ALIGNMENT]]
+        signature = dict(self.signature) | dict.fromkeys(self.constexprs, "constexpr")
         source = ASTSource(self.function, signature, dict(self.constexprs), aligned)
         exact = EXACT_ON_NVIDIA if gpu.backend == "cuda" else EXACT
         with interpreter.lock:
-            return dict(triton.compile(source, gpu, {"num_warps": self.num_warps, **exact}).asm)
+            compiled = triton.compile(source, gpu, {"num_warps": self.num_warps} | exact)
+            return dict(compiled.asm)
 
 
 def _as_integer(number: float) -> int:
-    return (
-        number + 0 if isinstance(number, bool) else struct.unpack("q", struct.pack("d", number))[0]
-    )
+    """Turn a bool into 0 or 1, and a float into its 64 bits. Triton would round it to float32."""
+    if isinstance(number, bool):
+        return int(number)
+    (bits,) = struct.unpack("q", struct.pack("d", number))
+    return bits
 
 
 def _grid(sizes: Sequence[int], blocks: Mapping[str, int]) -> tuple[int]:
-    """One dimension, because a GPU limits the others to 65,535 programs."""
+    """The number of programs, as a grid of one dimension. A GPU limits the others to 65,535."""
     return (math.prod(map(triton.cdiv, sizes, blocks.values())),)
 
 
 def _parse_target(text: str) -> GPUTarget:
-    """`backend:architecture`, and then `:warp_size` if that is not the usual one."""
-    backend, architecture, warp_size = (*str(text).split(":", 2), "", "")[:3]
-    usual = 64 if architecture.startswith("gfx9") else 32
+    """Read `backend:architecture`, with `:warp_size` after it if that is not the usual one."""
+    backend, _, rest = str(text).partition(":")
+    architecture, _, warp_size = rest.partition(":")
+    usual = GFX9_WARP_SIZE if architecture.startswith("gfx9") else WARP_SIZE
     try:
-        if not architecture or (backend == "cuda" and int(architecture) < 70):
+        if not architecture or (backend == "cuda" and int(architecture) < OLDEST_CUDA):
             raise ValueError("it names no architecture that Triton supports")
         name = int(architecture) if architecture.isdigit() else architecture
         target = GPUTarget(backend, name, int(warp_size or usual))
-        make_backend(target)
+        make_backend(target)  # raises if no installed backend takes it
     except (ValueError, RuntimeError) as error:
         raise ValueError(
             f"{text!r} is not a target like 'cuda:90' or 'hip:gfx942' for one of the installed "
