@@ -6,7 +6,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "minductor"
 TOOLS = ("debug", "widgets", "trace.py", "comparison")
-NOT_THE_COMPILER = ("runtime", *TOOLS, "conformance", "course", "__main__.py")
+NOT_THE_COMPILER = ("runtime", *TOOLS, "sandbox", "conformance", "course", "__main__.py")
 
 
 def lines_of_code(source):

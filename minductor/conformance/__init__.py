@@ -1,6 +1,9 @@
-"""A target in, a report of what it gets wrong out.
+"""Tests a target on many small programs, and reports what it gets wrong.
 
     print(check_target(MyTarget()))
+
+A *target* is what turns the compiler's plans for kernels into code that runs. A *case* is one test
+of it, and cases that need the same things of a target form a *group*.
 
 `programs` and `scalar_ops` hold the cases, `running` compares one with eager, `guarding` watches
 the memory round each kernel, and `isolation` moves it all to another process. Inductor's nearest
@@ -15,11 +18,12 @@ import torch
 from ..codegen.target import Target
 from ..codegen.targets import get_target
 from ..progress import in_notebook
-from .isolation import run_isolated
 from .report import Report, Result
 from .suite import GROUPS, run_cases, select
 
 __all__ = ["GROUPS", "Report", "Result", "check_target"]
+
+MOST_SECONDS = 1e6  # the timer that stops a case cannot count to infinity
 
 
 def check_target(
@@ -39,13 +43,21 @@ def check_target(
     """
     resolved, device = get_target(target), torch.device(device)
     cases = select([only] if isinstance(only, str) else list(only))
-    if not 0 < seconds < 1e6:
+    if not 0 < seconds < MOST_SECONDS:
         raise ValueError(f"seconds must be a positive number below a million, not {seconds!r}")
     if isolate is None:
-        isolate = in_notebook() and importlib.util.find_spec("cloudpickle") is not None
+        isolate = in_notebook() and _has_cloudpickle()
     if isolate:
-        results = run_isolated(resolved, cases, str(device), fail_fast, seconds)
+        if not _has_cloudpickle():
+            raise ModuleNotFoundError("isolate=True needs cloudpickle: pip install cloudpickle")
+        from .isolation import run_isolated  # which imports cloudpickle
+
+        results = run_isolated(resolved, cases, device, fail_fast, seconds)
     else:
         results = list(run_cases(resolved, cases, device, fail_fast))
     results += [Result(case.name, "not run") for case in cases[len(results) :]]
     return Report(tuple(results))
+
+
+def _has_cloudpickle() -> bool:
+    return importlib.util.find_spec("cloudpickle") is not None

@@ -1,4 +1,4 @@
-"""What the conformance suite found, and how that is printed."""
+"""Holds and prints what the conformance suite found: a `Result` for each case, in a `Report`."""
 
 import collections
 import textwrap
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 Status = Literal["passed", "failed", "skipped", "not run"]
+
+WIDTH, GROUP_WIDTH = 100, 12  # of a printed report, and of its column of groups
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,8 +25,10 @@ class Result:
         return self.name.partition("/")[0]
 
     def __repr__(self) -> str:
-        heading = f"{self.name} {self.status}" + (f": {self.reason}" if self.reason else "")
-        return "\n\n".join(filter(None, [heading, textwrap.indent(self.details, "    ")]))
+        heading = f"{self.name} {self.status}"
+        if self.reason:
+            heading += f": {self.reason}"
+        return paragraphs(heading, textwrap.indent(self.details, "    "))
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,9 +56,17 @@ class Report:
         return "\n\n".join(sections)
 
 
+def paragraphs(*texts: str) -> str:
+    """Join the texts that are not empty, with a blank line between each and the next."""
+    return "\n\n".join(text for text in texts if text)
+
+
 def _summary(group: str, results: list[Result]) -> str:
+    """One group's line, such as "pointwise    1 passed, 2 not run, 1 failed: chain"."""
     counts = collections.Counter(result.status for result in results)
     parts = [f"{counts[s]} {s}" for s in ("passed", "skipped", "not run", "failed") if counts[s]]
     failed = [r.name.partition("/")[2] for r in results if r.status == "failed"]
-    line = f"{group:<12} {', '.join(parts)}" + (f": {', '.join(failed)}" if failed else "")
-    return textwrap.fill(line, 100, subsequent_indent=" " * 13)
+    line = f"{group:<{GROUP_WIDTH}} {', '.join(parts)}"
+    if failed:
+        line += f": {', '.join(failed)}"
+    return textwrap.fill(line, WIDTH, subsequent_indent=" " * (GROUP_WIDTH + 1))

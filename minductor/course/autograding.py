@@ -21,10 +21,11 @@ from nbgrader.converters import Autograde, GenerateAssignment
 from nbgrader.preprocessors import ClearSolutions, Execute, NbGraderPreprocessor
 from traitlets import Float
 
+from ..sandbox.process import STARTUP_SECONDS
+from .answers import PackedAnswer
 from .assignments import grading_metadata
-from .parcel import Parcel
 from .sources import blanked
-from .supervisor import STARTUP_SECONDS, Supervisor
+from .supervisor import Supervisor
 from .verdict import Verdict
 
 __all__ = ["configure"]
@@ -139,12 +140,12 @@ class ExecuteAndCheck(Execute):
             helper.source = HAND_OVER.format(answer, str(file))
             self.execute_cell(helper, place)
             try:
-                parcel = Parcel.from_json(file.read_text("utf-8"))
+                packed = PackedAnswer.from_json(file.read_text("utf-8"))
             except (OSError, ValueError, LookupError, TypeError):
                 errors = [f"{o.ename}: {o.evalue}" for o in helper.outputs if "ename" in o]
                 verdict = Verdict("failed", "\n".join(["No answer was handed over.", *errors]))
             else:
-                verdict = self.supervisor.judge(exercise, parcel, self.check_timeout)
+                verdict = self.supervisor.judge(exercise, packed, self.check_timeout)
         if verdict.status == "unavailable":  # the grader's fault, which must not become a zero
             raise RuntimeError(f"{exercise}: {verdict}")
         shown = {"text/plain": repr(verdict), "text/html": verdict._repr_html_()}

@@ -1,4 +1,4 @@
-"""`check`: an exercise's id and an answer in, a verdict out.
+"""Gives a notebook `check`, which takes an exercise's id and an answer, and returns a verdict.
 
 The answer runs in another process, so whatever it does, the notebook survives.
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import checks
-from .parcel import pack
+from .answers import PackedAnswer
 from .supervisor import Supervisor
 from .verdict import Verdict
 
@@ -21,9 +21,9 @@ atexit.register(_supervisor.close)
 
 def check(exercise: str, answer: Any, /) -> Verdict:
     """Check an answer. The result displays its feedback, and is true if the answer passed."""
-    checks.find(exercise)
+    checks.find(exercise)  # a wrong id is an exception, whatever the answer
     try:
-        parcel = pack(answer)
+        packed = PackedAnswer.of(answer)
     except Exception as error:
         verdict = Verdict(
             "failed",
@@ -31,7 +31,7 @@ def check(exercise: str, answer: Any, /) -> Verdict:
             f"it. Try making that object inside your function.\n{type(error).__name__}: {error}",
         )
     else:
-        verdict = _supervisor.judge(exercise, parcel)
+        verdict = _supervisor.judge(exercise, packed)
     if not verdict and "NBGRADER_EXECUTION" in os.environ:
         raise AssertionError(repr(verdict))  # `nbgrader validate` sees only exceptions
     return verdict
@@ -39,4 +39,4 @@ def check(exercise: str, answer: Any, /) -> Verdict:
 
 def hand_over(answer: Any, file: str) -> None:
     """What a submission's kernel runs in place of `check` while it is being graded."""
-    Path(file).write_text(pack(answer).to_json(), "utf-8")
+    Path(file).write_text(PackedAnswer.of(answer).to_json(), "utf-8")

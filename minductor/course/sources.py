@@ -16,8 +16,8 @@ import nbformat
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
+from .answers import BLANK
 from .files import CLONE
-from .parcel import BLANK
 
 LEVELS = ("warm-up", "core", "challenge")
 HEADING, LAST_HEADING = "## Exercises", "## In real Inductor"

@@ -6,25 +6,26 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import nbformat
 import psutil
 import pytest
 import torch
 from nbformat.v4 import new_markdown_cell, new_notebook
+from sandbox.test_sandbox import has_ended
 
 from course.test_exercises import run_cell
-from minductor.course import checking, checks, exercises, supervisor
+from minductor.course import checks, exercises, supervisor
+from minductor.course.answers import BLANK, PackedAnswer
 from minductor.course.authorship import attempt, forbid, forbid_operators, watched
 from minductor.course.checking import WrongAnswer, compare, exercise, samples
 from minductor.course.exercises import check
 from minductor.course.files import CLONE
-from minductor.course.parcel import pack, unpack
 from minductor.course.sources import Source, sources_of, with_exercises
-from minductor.course.tampering import Snapshot
 from minductor.course.verdict import Verdict
-from minductor.ir.tensors import TensorBox
 from minductor.lowering.registry import LOWERINGS
+from minductor.sandbox.parcel import pack, unpack
 
 aten = torch.ops.aten
 EXERCISE = "tour/fewer_bytes"
@@ -36,13 +37,13 @@ def answer_that(*lines, then="raise ValueError('the end')"):
     return run_cell(f"import os, sys, torch\ndef f(x, weight, bias):\n{body}")["f"]
 
 
-def worker():
-    return exercises._supervisor.worker
+def sandbox():
+    return exercises._supervisor.sandbox
 
 
-def test_the_worker_stays_warm_through_ordinary_faults():
+def test_the_sandbox_stays_warm_through_ordinary_faults():
     verdict = check(EXERCISE, answer_that("print('größe')", "os.write(2, b'low')", "[][0]"))
-    first = worker()
+    first = sandbox()
     assert verdict.printed == "größe\nlow"
     assert verdict.feedback.splitlines() == [
         "The answer raised an exception.",
@@ -59,7 +60,8 @@ def test_the_worker_stays_warm_through_ordinary_faults():
     assert verdict.printed.startswith("first") and verdict.printed.endswith("last")
     assert len(verdict.printed) < 5000 and "the end" in verdict.feedback
     assert "not callable" in check(EXERCISE, 3).feedback
-    assert worker() is first is not None
+    if sys.platform == "linux":  # or each check has taken seconds longer than it should
+        assert sandbox() is first is not None
 
 
 def test_the_learners_own_module_is_found_and_followed(tmp_path, monkeypatch):
@@ -83,19 +85,58 @@ def test_a_crash_is_located():
     answer = answer_that("print('so far')", "import ctypes", "ctypes.string_at(0)")
     verdict = check(EXERCISE, answer)
     assert "crashed" in verdict.feedback and "ctypes.string_at(0)" in verdict.feedback
-    assert verdict.printed == "so far" and worker() is None
+    assert verdict.printed == "so far"
+    assert sandbox().is_open  # the next has been started ahead of time
 
 
 def test_an_endless_loop_is_stopped_even_in_c():
-    parcel = pack(answer_that("sum(range(10**15))"))
-    verdict = exercises._supervisor.judge(EXERCISE, parcel, seconds=1)
+    packed = PackedAnswer.of(answer_that("sum(range(10**15))"))
+    verdict = exercises._supervisor.judge(EXERCISE, packed, seconds=1)
     assert "endless loop" in verdict.feedback and "sum(range(10**15))" in verdict.feedback
 
 
-@pytest.mark.slow
-def test_a_monkeypatch_does_not_reach_the_next_check():
-    assert "the end" in check(EXERCISE, answer_that("torch.Tensor.mean = None")).feedback
-    assert "the end" in check(EXERCISE, answer_that("x.mean()")).feedback
+def test_a_change_to_the_process_does_not_reach_the_next_check():
+    changes = [
+        "torch.Tensor.mean = None",
+        "torch.sin = None",
+        "TensorBox.load = None",
+        "del LOWERINGS[torch.ops.aten.sin.default]",
+        "os.environ['PATH'] = ''",
+        "torch._dynamo.config.disable = True",
+        "torch.set_default_dtype(torch.float64)",
+    ]
+    imports = [
+        "from minductor.ir.tensors import TensorBox",
+        "from minductor.lowering.registry import LOWERINGS",
+    ]
+    assert "the end" in check(EXERCISE, answer_that(*imports, *changes)).feedback
+    unchanged = [
+        "assert torch.sin(x).mean().dtype == torch.float32 and TensorBox.load",
+        "assert LOWERINGS[torch.ops.aten.sin.default]",
+        "assert os.environ['PATH'] and not torch._dynamo.config.disable",
+    ]
+    assert "the end" in check(EXERCISE, answer_that(*imports, *unchanged)).feedback
+
+
+def test_an_answer_can_use_threads():
+    lines = ["torch.set_num_threads(2)", "print(int(torch.ones(2**20).sum()))"]
+    assert check(EXERCISE, answer_that(*lines)).printed == str(2**20)
+
+
+@pytest.mark.parametrize(
+    ("patch", "name"),
+    [
+        ("checks.tour.require = print", "minductor.course.checks.tour.require"),
+        ("del checking.require_close", "minductor.course.checking.require_close"),
+        ("checking.Check.missing = None", "minductor.course.checking.Check.missing"),
+        ("checking.NEEDS['c++'] = None", "minductor.course.checking.NEEDS['c++']"),
+        ("torch.testing.assert_close = print", "torch.testing.assert_close"),
+    ],
+)
+def test_a_patch_to_the_checker_is_noticed(patch, name):
+    answer = answer_that("from minductor.course import checking, checks", patch)
+    verdict = check(EXERCISE, answer)
+    assert not verdict and verdict.feedback == f"The answer changed `{name}`, which checks it."
 
 
 def test_interrupting_a_check_stops_its_worker(tmp_path):
@@ -111,52 +152,36 @@ def test_interrupting_a_check_stops_its_worker(tmp_path):
             check(EXERCISE, answer)
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+    assert has_ended(int((tmp_path / "pid").read_text()))
 
 
 @pytest.mark.slow
-def test_the_worker_dies_with_its_parent():
-    script = (
-        "import time; from minductor.course import exercises as e\n"
-        f"e.check({EXERCISE!r}, 3); print(e._supervisor.worker.process.pid, flush=True)\n"
-        "time.sleep(600)"
-    )
+@pytest.mark.parametrize("then", ["return", "time.sleep(600)"], ids=["idle", "checking"])
+def test_the_sandbox_dies_with_its_parent(then, tmp_path):
+    started = tmp_path / "started"
+    script = f"""
+import pathlib, threading, time
+from minductor.course.exercises import check
+def answer(*_):
+    pathlib.Path({str(started)!r}).touch()
+    {then}
+threading.Thread(target=check, args=({EXERCISE!r}, answer)).start()
+while not pathlib.Path({str(started)!r}).exists():
+    time.sleep(0.1)
+time.sleep(1)
+print(flush=True)
+time.sleep(600)
+"""
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
-        orphan = psutil.Process(int(parent.stdout.readline()))
+        parent.stdout.readline()
+        orphans = psutil.Process(parent.pid).children(recursive=True)
         parent.kill()
-    _, alive = psutil.wait_procs([orphan], timeout=30)
-    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
-
-
-@pytest.mark.parametrize(
-    "patch",
-    [
-        lambda m: m.setattr(torch, "sin", torch.cos),
-        lambda m: m.setattr(torch.Tensor, "sin", None, raising=False),
-        lambda m: m.setattr(TensorBox, "load", None),
-        lambda m: m.delattr(checking, "require"),
-        lambda m: m.setitem(LOWERINGS, aten.sin.default, print),
-        lambda m: m.setenv("PATH", ""),
-    ],
-    ids=["torch", "tensor", "method", "deleted", "table", "environment"],
-)
-def test_a_change_to_the_process_is_noticed(patch):
-    before = Snapshot()
-    assert before.changes() == []
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        patch(monkeypatch)
-        changes = before.changes()
-    assert changes
-
-
-def test_a_change_to_dynamos_settings_is_noticed():
-    before = Snapshot()
-    with torch._dynamo.config.patch(disable=True):
-        assert before.changes() == ["Dynamo's settings"]
+    _, alive = psutil.wait_procs(orphans, timeout=30)
+    assert orphans and all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
 
 
 def test_what_needs_no_worker(monkeypatch):
-    monkeypatch.setattr(exercises._supervisor, "worker", None)
+    monkeypatch.setattr(exercises._supervisor, "sandbox", None)
     assert check(EXERCISE, {"kernels": ...}).status == "blank"
     assert "cannot be copied" in check(EXERCISE, threading.Lock()).feedback
     with pytest.raises(ValueError, match="tour/fewer_bytes"):
@@ -169,7 +194,7 @@ def test_what_needs_no_worker(monkeypatch):
     monkeypatch.setenv("NBGRADER_EXECUTION", "validate")
     with pytest.raises(AssertionError, match="Cannot be checked here"):
         check(EXERCISE, 3)
-    assert worker() is None
+    assert sandbox() is None
 
 
 def test_an_answer_travels_with_the_variables_that_it_uses():
@@ -184,8 +209,14 @@ class Scaler:
         assert not torch._dynamo.config.disable and torch.backends.mkldnn
         return torch.ops.aten.neg(self.op(x, scale)), LOWERINGS
 """
-    result, table = unpack(pack(run_cell(cell)["Scaler"]()))(torch.tensor(2.0))
+    parcel, _ = pack(run_cell(cell)["Scaler"]())
+    result, table = unpack(parcel)(torch.tensor(2.0))
     assert result == -6 and table is LOWERINGS
+
+
+def test_an_answer_can_be_handed_over_as_json():
+    packed = PackedAnswer.of([answer_that(then=BLANK), ...])
+    assert len(packed.blanks) == 2 and PackedAnswer.from_json(packed.to_json()) == packed
 
 
 def test_a_verdict_escapes_its_text():
@@ -195,9 +226,9 @@ def test_a_verdict_escapes_its_text():
 
 def lower_relu(code):
     imports = "import torch\nfrom minductor.lowering.registry import LOWERINGS, aten\n"
-    parcel = pack(run_cell(imports + code)["f"])
-    answer = unpack(parcel)
-    with attempt(answer, parcel):
+    packed = PackedAnswer.of(run_cell(imports + code)["f"])
+    answer = unpack(packed.parcel)
+    with attempt(answer, packed):
         forbid(LOWERINGS[aten.relu.default])
         compare(torch.relu, [samples((2,))], options=INTERPRETED)  # which the check may still use
         options = {**INTERPRETED, "lowerings": {aten.relu.default: watched(answer)}}
@@ -220,11 +251,36 @@ def test_borrowing_is_caught(code):
 
 
 def test_a_neighbour_of_what_is_forbidden_is_allowed_and_all_is_put_back():
-    theirs = LOWERINGS[aten.relu.default]
-    function = theirs.func if isinstance(theirs, functools.partial) else theirs
-    code = function.__code__
+    tracer = sys.gettrace()
     lower_relu("f = lambda x: LOWERINGS[aten.maximum.default](x, 0)")
-    assert function.__code__ is code
+    assert sys.gettrace() is tracer
+
+
+def product(factor, x):
+    return x * factor
+
+
+def scaling(factor):
+    return lambda x: x * factor
+
+
+@pytest.mark.parametrize("make", [scaling, lambda factor: functools.partial(product, factor)])
+def test_functions_that_share_their_code_are_told_apart(make):
+    double, triple = make(2), make(3)
+    with attempt(None, PackedAnswer.of(None)):
+        forbid(double)
+        watched(triple)(1)
+    with pytest.raises(WrongAnswer, match="existing"), attempt(None, PackedAnswer.of(None)):
+        forbid(double)
+        watched(double)(1)
+
+
+def test_borrowing_in_another_thread_is_caught():
+    double = scaling(2)
+    with pytest.raises(WrongAnswer, match="existing"), attempt(None, PackedAnswer.of(None)):
+        forbid(double)
+        with ThreadPoolExecutor() as pool:
+            pool.submit(watched(double), 1)
 
 
 def test_borrowing_an_operator_is_caught():
@@ -234,7 +290,8 @@ def test_borrowing_an_operator_is_caught():
 
 
 def test_an_answer_that_is_never_called_fails():
-    with pytest.raises(WrongAnswer, match="never called print"), attempt(print, pack(print)):
+    packed = PackedAnswer.of(print)
+    with pytest.raises(WrongAnswer, match="never called print"), attempt(print, packed):
         watched(print)
 
 

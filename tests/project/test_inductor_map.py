@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 INDUCTOR = Path(torch.__file__).parent / "_inductor"
 NAME = re.compile(r"`([^`]+)`")
 TOOLS = ("debug", "widgets", "trace.py", "comparison")
-NOT_THE_COMPILER = (*TOOLS, "conformance", "course", "__init__", "__main__")
+NOT_THE_COMPILER = (*TOOLS, "sandbox", "conformance", "course", "__init__", "__main__")
 
 
 def names_on_the_map():

@@ -21,7 +21,7 @@ GATHERED = sorted(file for file in SOURCES if file.startswith("torch_internals/"
 
 # These are about Inductor's own internals, and are not imported with the package.
 MAY_USE_ANY = (
-    "debug/inductor_probe.py",
+    "comparison/inductor_probe.py",
     "course/checks/real_inductor.py",
     "course/figures/real_inductor.py",
 )
@@ -151,7 +151,7 @@ def test_no_exception_is_stale():
 def test_a_private_name_would_be_noticed(source, name, monkeypatch):
     our_attributes()  # before the sources are replaced
     monkeypatch.setattr(
-        f"{__name__}.SOURCES", {"ir/a.py": source, "debug/inductor_probe.py": source}
+        f"{__name__}.SOURCES", {"ir/a.py": source, "comparison/inductor_probe.py": source}
     )
     assert stray_private_names() == {"ir/a.py": [name]}
 

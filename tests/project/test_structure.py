@@ -22,7 +22,7 @@ ROOT = Path(minductor.__file__).parent
 LAYERS = """
     torch_internals records errors options progress runtime ir frontend lowering scheduler codegen
     graph_trace compile_fx extend debug widgets trace comparison
-    __init__ conformance course __main__
+    __init__ sandbox conformance course __main__
 """
 
 
