@@ -17,8 +17,9 @@ from .ir.values import Indirect, LoopBody, Store, Value
 from .lowering.pointwise import elementwise
 from .lowering.registry import Decline, result_type
 from .runtime.faults import BAD_INDEX, ZERO_DIVISION, raise_fault
+from .scheduler.accesses import MemoryDep
 from .scheduler.legality import Refusal
-from .scheduler.nests import LoopNest, MemoryDep
+from .scheduler.nests import LoopNest
 from .scheduler.plan import KernelPlan, Loop
 from .scheduler.policy import FusionPolicy
 

@@ -27,6 +27,7 @@ from ..ir.evaluate import Iterations, numpy_dtype
 from ..ir.symbols import LoopVar
 from ..options import Options
 from ..runtime.faults import raise_fault
+from ..runtime.tensors import elements_spanned
 from ..scheduler.independence import is_independent
 from ..scheduler.plan import KernelPlan, Loop, Step, loops_in
 from .rewriting import float_sums, widen
@@ -124,7 +125,5 @@ def _flat_array(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
     dtype = numpy_dtype(tensor.dtype)
     if tensor.numel() == 0:
         return np.empty(0, dtype)
-    dimensions = zip(tensor.shape, tensor.stride(), strict=True)
-    last_element = sum((size - 1) * stride for size, stride in dimensions)
-    bytes_type = ctypes.c_char * ((last_element + 1) * tensor.itemsize)
+    bytes_type = ctypes.c_char * (elements_spanned(tensor.shape, tensor.stride()) * tensor.itemsize)
     return np.frombuffer(memoryview(bytes_type.from_address(tensor.data_ptr())), dtype)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from ..ir.symbols import LoopVar
 from ..ir.values import Value, indirect_variables
-from ..scheduler.nests import MemoryDep, stride, traffic
+from ..scheduler.accesses import MemoryDep, stride, traffic
 from ..scheduler.plan import KernelPlan, bodies
 from .rewriting import stores_in
 

@@ -13,8 +13,6 @@ This file asks the target for each kernel, and lists the wrapper's statements. F
 Inductor's is `PythonWrapperCodegen`, in `codegen/wrapper.py`.
 """
 
-from torch.utils._pytree import tree_leaves
-
 from ..errors import blame
 from ..frontend.opaque import OpaqueCallable
 from ..ir.layout import Buffer, Opaque, ReinterpretView
@@ -22,6 +20,7 @@ from ..ir.program import AliasView, ExternKernel, buffers_in
 from ..records import GraphKind, Origin
 from ..scheduler.plan import KernelPlan
 from ..scheduler.schedule import Schedule
+from ..torch_internals.pytrees import tree_leaves
 from .kernel import Kernel
 from .module import Module, print_module
 from .target import KernelCode, Target

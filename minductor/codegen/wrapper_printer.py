@@ -18,6 +18,7 @@ from ..ir.lines import Line, nodes_of
 from ..ir.printer import argument_text, identifier, layout_text, tuple_text
 from ..ir.program import AliasView, ExternKernel, HostScalar, Program
 from ..ir.symbols import index_text
+from ..torch_internals.operators import OpOverload
 from .wrapper_ir import (
     AllocateLine,
     BindLine,
@@ -192,7 +193,7 @@ class WrapperPrinter:
 
     def operator(self, operator: Any) -> str:
         """Such as `torch.ops.aten.cumsum.default`, where Python can spell that."""
-        if isinstance(operator, torch._ops.OpOverload):
+        if isinstance(operator, OpOverload):
             path = str(operator)
             if all(part.isidentifier() and not keyword.iskeyword(part) for part in path.split(".")):
                 return f"torch.ops.{path}"

@@ -9,10 +9,9 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-import torch
-
 from ..frontend.graphs import operator_name
 from ..records import GraphKind, Origin
+from ..torch_internals.operators import OpOverload
 from ..trace import Trace
 
 # The parts of a side, in the order of the pipeline.
@@ -51,7 +50,7 @@ class Group:
 
     @staticmethod
     def of_call(operation: str, called: object) -> "Group":
-        if isinstance(called, torch._ops.OpOverload):
+        if isinstance(called, OpOverload):
             name = called.overloadpacket.__name__  # "mm" for aten.mm.default
         else:
             name = operator_name(called)

@@ -15,6 +15,7 @@ from torch import Tensor
 from ..codegen.target import KernelCode, Target
 from ..ir.layout import Buffer
 from ..options import Options
+from ..runtime.tensors import elements_spanned
 from ..scheduler.plan import KernelPlan
 
 MARGIN = 1024  # elements
@@ -73,8 +74,7 @@ class _Padded:
     """A copy of a tensor, with its strides, in the middle of a longer piece of memory."""
 
     def __init__(self, original: Tensor, is_new: bool) -> None:
-        steps = zip(original.shape, original.stride(), strict=True)
-        self.extent = 1 + sum((n - 1) * step for n, step in steps) if original.numel() else 0
+        self.extent = elements_spanned(original.shape, original.stride())
         self.original = original.data.as_strided([self.extent], [1])
         length, dtype = self.extent + 2 * MARGIN, original.dtype
         if dtype == torch.bool:

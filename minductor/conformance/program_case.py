@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.utils._pytree import tree_leaves
 
 from ..compile_fx import compile_graph
 from ..debug.isolation import compiled_afresh
@@ -19,6 +18,8 @@ from ..ir.dtypes import dtype_name
 from ..options import Options
 from ..records import GraphKind
 from ..runtime.faults import raise_fault
+from ..torch_internals.dynamo import dynamo_config
+from ..torch_internals.pytrees import tree_leaves
 from .guarding import Failure, Guarded
 from .running import Unsupported, require_equal, require_support
 
@@ -47,7 +48,7 @@ class ProgramCase:
         require_support(target, device, self.inputs)
         options = Options(target=target, **self.options)
         with (
-            torch._dynamo.config.patch(capture_scalar_outputs=True),
+            dynamo_config.patch(capture_scalar_outputs=True),
             compiled_afresh(self.function, _backend, options, bool(self.then), True) as compiled,
         ):
             if self.fault:

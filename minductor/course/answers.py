@@ -6,9 +6,8 @@ import json
 import types
 from dataclasses import dataclass
 
-from torch.utils._pytree import tree_leaves
-
 from ..sandbox.parcel import Parcel, is_library, pack
+from ..torch_internals.pytrees import tree_leaves
 
 BLANK_MESSAGE = "your code here"
 BLANK = f'raise NotImplementedError("{BLANK_MESSAGE}")'

@@ -16,8 +16,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch.utils._python_dispatch import TorchDispatchMode
-
+from ..torch_internals.modes import TorchDispatchMode
 from .answers import PackedAnswer, place_of
 from .checking import fail, require
 

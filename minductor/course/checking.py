@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
-from torch.utils._pytree import tree_leaves
 
+from ..torch_internals.pytrees import tree_leaves
+from ..torch_internals.tensors import printoptions
 from ..trace import Trace, explain
 
 # For each thing that an exercise may need: what to call it, and whether it is here.
@@ -143,7 +144,7 @@ def describe(value: Any) -> str:
 
 
 def _labelled(label: str, value: Any) -> str:
-    with torch._tensor_str.printoptions(precision=6, threshold=24, edgeitems=2):
+    with printoptions(precision=6, threshold=24, edgeitems=2):
         return f"{label:>10}: " + repr(value).replace("\n", "\n" + " " * 12)
 
 

@@ -16,6 +16,7 @@ import torch
 
 from ..sandbox.parcel import unpack
 from ..sandbox.worker import Worker
+from ..torch_internals.dynamo import reset_dynamo
 from ..trace import explain
 from . import checks
 from .answers import PackedAnswer
@@ -38,7 +39,7 @@ def prepare() -> None:
         importlib.import_module("tqdm").tqdm.monitor_interval = 0  # or they start a thread
     (graph,) = explain(torch.sin, torch.ones(2)).graphs
     graph.kernels[0].asm()  # which runs Numba, even if the kernel came from the cache
-    torch._dynamo.reset()
+    reset_dynamo()
     warnings.filterwarnings("ignore", "Triton kernels run on CPU tensors")
 
 

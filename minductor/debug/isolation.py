@@ -14,13 +14,11 @@ from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
 import torch
-from torch._C._dynamo import eval_frame
-from torch._dynamo.exc import BackendCompilerFailed
-from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch.utils._pytree import tree_leaves
 
 from ..errors import CompileError, OptionError
 from ..options import Options
+from ..torch_internals import dynamo
+from ..torch_internals.pytrees import tree_leaves
 
 
 @contextlib.contextmanager
@@ -37,8 +35,8 @@ def compiled_afresh(
     first_compiled_here = []  # code objects that had no variants before
 
     def own_backend(*args: Any) -> Any:  # being a new object, it matches no cached variant
-        code = InstructionTranslator.current_tx().output.root_tx.f_code
-        if not eval_frame._debug_get_cache_entry_list(code):
+        code = dynamo.code_being_compiled()
+        if not dynamo.variants_of(code):
             first_compiled_here.append(code)
         return backend(*args, options=options)
 
@@ -47,23 +45,23 @@ def compiled_afresh(
         settings["isolate_recompiles"] = True
     unlimited = {"recompile_limit": sys.maxsize, "accumulated_recompile_limit": sys.maxsize}
     try:
-        with torch._dynamo.config.patch({**unlimited, "suppress_errors": False}):
+        with dynamo.dynamo_config.patch({**unlimited, "suppress_errors": False}):
             yield torch.compile(_with_own_code(function), **settings)
-    except BackendCompilerFailed as failure:
+    except dynamo.BackendCompilerFailed as failure:
         error = failure.inner_exception
         if isinstance(error, CompileError | OptionError):
             raise error from error.__cause__  # without Dynamo's wrapping, which only hides it
         raise
     finally:
         for code in first_compiled_here:
-            eval_frame.reset_code(code)
+            dynamo.reset_code(code)
 
 
 def _with_own_code(function: Any) -> Any:
     """Take any `torch.compile` off `function`, and if possible give it a new code object."""
-    if isinstance(function, torch._dynamo.OptimizedModule):
-        return function._orig_mod
-    function = torch._dynamo.eval_frame.innermost_fn(function)
+    if isinstance(function, dynamo.OptimizedModule):
+        return dynamo.original_module(function)
+    function = dynamo.innermost_fn(function)
     if not isinstance(function, types.FunctionType):
         return function
     code = function.__code__.replace()  # an equal code object, which has no variants

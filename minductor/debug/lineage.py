@@ -19,11 +19,11 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import fx
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput
-from torch.utils._pytree import tree_leaves
 
 from ..frontend.graphs import FRAME
 from ..graph_trace import GraphTrace
+from ..torch_internals.aot import PlainAOTInput
+from ..torch_internals.pytrees import tree_leaves
 
 # How AOTAutograd marks the nodes that compute gradients.
 BACKWARD_TAGS = ("is_backward", "must_be_in_backward")

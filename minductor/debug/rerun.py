@@ -16,7 +16,10 @@ from ..frontend.graphs import operator_name
 from ..graph_trace import GraphTrace
 from ..ir.layout import Buffer
 from ..ir.program import ExternKernel
+from ..runtime.tensors import elements_spanned
 from ..scheduler.schedule import Schedule
+from ..torch_internals.modes import DisableAutocast
+from ..torch_internals.tensors import is_zero_tensor
 from .protection import copy_written, restoring_generators
 
 ATEN_WITH_EFFECTS = (torch.ops.aten._print.default,)
@@ -48,12 +51,10 @@ def obstacle(graph: GraphTrace) -> str:
 def _has_lost_its_memory(x: torch.Tensor) -> bool:
     """Whether its storage is too short for its elements, as after `resize_(0)` on the storage."""
     is_plain = x.layout == torch.strided and not x.is_nested and (x.is_cpu or x.is_cuda)
-    if not is_plain or x.numel() == 0 or x._is_zerotensor():
+    if not is_plain or x.numel() == 0 or is_zero_tensor(x):
         return False
-    last_element = x.storage_offset()
-    for size, stride in zip(x.shape, x.stride(), strict=True):
-        last_element += (size - 1) * stride
-    return x.untyped_storage().nbytes() <= last_element * x.element_size()
+    elements = x.storage_offset() + elements_spanned(x.shape, x.stride())
+    return x.untyped_storage().nbytes() < elements * x.element_size()
 
 
 def safe_inputs(graph: GraphTrace) -> list[Any]:
@@ -85,5 +86,5 @@ def leaving_no_mark(graph: GraphTrace) -> Iterator[None]:
     """
     inputs = graph.inputs or []
     constants = list(graph.stages["code"].objects.values())
-    with restoring_generators(inputs + constants), torch.no_grad(), torch._C._DisableAutocast():
+    with restoring_generators(inputs + constants), torch.no_grad(), DisableAutocast():
         yield

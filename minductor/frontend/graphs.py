@@ -169,8 +169,11 @@ def has_effect(node: fx.Node) -> bool:
     return isinstance(node.target, OpaqueCallable) or node.is_impure()
 
 
-def makes_symbols(node: fx.Node) -> bool:
-    """Whether tracing made up symbols for numbers in its result, as for the size of `nonzero`."""
+def reveals_a_size(node: fx.Node) -> bool:
+    """Whether its result has a number that only the data decides, as `x.nonzero()` has.
+
+    Tracing makes up a new symbol for such a number, each time that it runs the node.
+    """
     return "unbacked_bindings" in node.meta
 
 

@@ -28,7 +28,7 @@ from ..torch_internals.operators import arguments_by_name
 from ..torch_internals.pytrees import tree_leaves
 from . import mutating_ops
 from .aliasing import base, is_as_strided, may_return_operand, mutates, users_through_views
-from .graphs import add_call, fake_result, layout_of, makes_symbols, move_users
+from .graphs import add_call, fake_result, layout_of, move_users, reveals_a_size
 from .opaque import OpaqueCallable
 
 aten = torch.ops.aten
@@ -184,8 +184,8 @@ def _can_stand_in(target: fx.Node, new: fx.Node) -> bool:
     if str(target.meta["val"].stride()) != str(new.meta["val"].stride()):
         return False
     # They differ only in their offsets, and `move_users` traces each view again for that. But
-    # `as_strided` names an offset itself, and a node that makes symbols cannot be traced again.
-    return not any(is_as_strided(user) or makes_symbols(user) for user in users_through_views(new))
+    # `as_strided` names an offset itself, and a node that reveals a size cannot be traced again.
+    return not any(is_as_strided(user) or reveals_a_size(user) for user in users_through_views(new))
 
 
 def _add_write(target: fx.Node, new: Any) -> None:
@@ -205,7 +205,7 @@ def _add_write(target: fx.Node, new: Any) -> None:
 
 def _replaces_part_of(target: fx.Node, new: Any) -> bool:
     """Whether `new` is `target` with a part replaced, by values that are not in its memory."""
-    if not _is_update(new) or makes_symbols(new):
+    if not _is_update(new) or reveals_a_size(new):
         return False
     if _sums_16_bit_floats(new):  # such a sum is taken in a float32 copy, to be rounded only once
         return False

@@ -25,7 +25,7 @@ from torch import fx
 
 from ..torch_internals.aot import AsStridedViewInfo, auto_functionalized_v2, take_view_infos
 from ..torch_internals.operators import OpOverload, schema_of
-from .graphs import add_call, makes_symbols, move_users
+from .graphs import add_call, move_users, reveals_a_size
 
 aten = torch.ops.aten
 
@@ -35,7 +35,7 @@ def is_wrapped_call(node: fx.Node) -> bool:
     if node.target is not auto_functionalized_v2:
         return False
     wrapped = node.args[0]
-    if not isinstance(wrapped, OpOverload) or makes_symbols(node):
+    if not isinstance(wrapped, OpOverload) or reveals_a_size(node):
         return False
     return not any(result.alias_info for result in schema_of(wrapped).returns)
 

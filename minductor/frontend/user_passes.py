@@ -40,7 +40,7 @@ from ..torch_internals.operators import (
 from .aliasing import mutates
 from .decompositions import decomposition_table, overloads
 from .graph_edits import Changes, Meta, Pass, run_pass, source_of
-from .graphs import CALLS, FxGraph, fake_result, makes_symbols, operator_name, origin
+from .graphs import CALLS, FxGraph, fake_result, operator_name, origin, reveals_a_size
 from .opaque import OpaqueCallable, make_fallback
 from .patterns import Replacement, is_torch_builtin
 
@@ -108,7 +108,7 @@ def _complete(node: fx.Node, changes: Changes, stage: FxGraph, options: Options)
 
 def _update_fake_result(node: fx.Node) -> None:
     # Running it again would repeat its effect, or invent new symbols for sizes that data decides.
-    must_not_rerun = node.is_impure() or makes_symbols(node)
+    must_not_rerun = node.is_impure() or reveals_a_size(node)
     if "val" not in node.meta or not must_not_rerun:
         node.meta["val"] = fake_result(node)
 

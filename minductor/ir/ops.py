@@ -222,20 +222,21 @@ def masked(mask: Value, value: Value, other: Operand) -> Value:
 
     and so `x[-1]` is never read. Nor do the checks in `value` fail where the mask is false.
     """
-
-    def under_mask(part: Value) -> Value:
-        if part.op == "load":  # a load's argument, if it has one, is its mask
-            narrower = mask & part.args[0] if part.args else mask
-            return make("load", part.dtype, narrower, index=part.index, detail=part.buffer)
-        if part.op == "check":
-            checked, ok = part.args
-            return check(checked, ok | ~mask, part.fault)
-        return part
-
     if mask.op == "constant":
         return where(mask, value, other)
-    rebuilt = _rebuild(in_order([value]), {}, under_mask)
+    rebuilt = _rebuild(in_order([value]), {}, lambda part: under_mask(mask, part))
     return where(mask, rebuilt[value], other)
+
+
+def under_mask(mask: Value, value: Value) -> Value:
+    """Make one load or check do nothing where `mask` is false. Any other value is unchanged."""
+    if value.op == "load":  # a load's argument, if it has one, is its mask
+        narrower = mask & value.args[0] if value.args else mask
+        return make("load", value.dtype, narrower, index=value.index, detail=value.buffer)
+    if value.op == "check":
+        checked, ok = value.args
+        return check(checked, ok | ~mask, value.fault)
+    return value
 
 
 def _same_dtype(name: str, operands: tuple[Operand, ...]) -> list[Value]:

@@ -25,10 +25,10 @@ from typing import Any, Protocol, TypeAlias
 
 import torch
 from sympy import Expr
-from torch.utils._pytree import tree_leaves
 
 from ..options import Options
 from ..records import Decision, Origin
+from ..torch_internals.pytrees import tree_leaves
 from .dtypes import identity
 from .layout import Buffer, ReinterpretView, TensorType
 from .lines import BLANK, Line, belonging_to, nodes_of, text_of

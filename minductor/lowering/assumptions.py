@@ -9,17 +9,15 @@ the others becomes a `SizeCheck`, which the generated code makes once it has rea
 Inductor does this job in `create_deferred_runtime_asserts`, in `graph.py`.
 """
 
-from typing import Any
-
 import sympy
 import torch
 from torch import fx
-from torch._guards import detect_fake_mode
-from torch.utils._pytree import tree_leaves
-from torch.utils._sympy.printers import PythonPrinter
 
+from ..frontend.graphs import reveals_a_size
 from ..ir.program import SizeCheck
-from .fakes import reveals_a_size
+from ..torch_internals.modes import detect_fake_mode
+from ..torch_internals.pytrees import tree_leaves
+from ..torch_internals.sizes import PythonPrinter
 from .registry import aten
 from .sizes import Sizes
 
@@ -32,7 +30,7 @@ class Assumptions:
         sources = [node.meta.get("val") for node in graph.nodes if reveals_a_size(node)]
         if not sources:
             return
-        shape_env: Any = detect_fake_mode(tree_leaves(sources)).shape_env  # type: ignore[union-attr]
+        shape_env = detect_fake_mode(tree_leaves(sources)).shape_env
         asserted = _asserted_in(graph)
         for notes in shape_env.deferred_runtime_asserts.values():
             for note in notes:

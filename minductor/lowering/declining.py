@@ -12,11 +12,12 @@ Inductor's counterpart is `fallback_node_due_to_unsupported_type`, in `lowering.
 from typing import Any
 
 from torch import Tensor, fx
-from torch.utils._pytree import tree_leaves
 
+from ..frontend.graphs import reveals_a_size
 from ..frontend.rejected import why_eager_may_reject
 from ..ir.layout import Buffer, Opaque
-from .fakes import Fakes, is_view, overlaps, reveals_a_size
+from ..torch_internals.pytrees import tree_leaves
+from .fakes import Fakes, is_view, overlaps
 from .registry import Decline, aten
 
 # In eager, these copy the whole storage of their first operand, and keep its place in that.

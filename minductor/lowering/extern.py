@@ -13,17 +13,18 @@ Inductor's counterparts are `ExternKernel` and `FallbackKernel`, in `ir.py`.
 """
 
 import collections
-from collections.abc import Sequence
 from typing import Any
 
 from torch import fx
 
 from ..frontend.decompositions import overloads
+from ..frontend.graphs import reveals_a_size
 from ..frontend.opaque import OpaqueCallable
 from ..ir.layout import Buffer, ReinterpretView
 from ..ir.program import AliasView, ExternKernel, buffers_in, current_site
 from ..ir.tensors import TensorBox
-from .fakes import Fakes, is_view, reveals_a_size
+from ..torch_internals.operators import OpOverload, is_mutable
+from .fakes import Fakes, is_view
 from .registry import aten
 from .sizes import numbers_with_sources
 
@@ -90,7 +91,7 @@ def in_memory(arguments: Any, reason: str) -> Any:
     return arguments
 
 
-def outputs_in_memory(nodes: Any, values: Sequence[Any]) -> list[Any]:
+def outputs_in_memory(nodes: Any, values: Any) -> list[Any]:
     """Realize a graph's results, and mark those that PyTorch must know to be views.
 
     In `return y, y.t()`, the first result is y's buffer itself, and the second is an `AliasView`.
@@ -131,8 +132,7 @@ def call_aten(node: fx.Node, args: Any, kwargs: Any, reason: str, fakes: Fakes) 
         values[subscripts] = value
         results[subscripts] = value.buffer if isinstance(value, TensorBox) else value
 
-    schema = getattr(operator, "_schema", None)  # a plain Python function has none
-    is_mutable = schema is not None and schema.is_mutable
+    is_declared = isinstance(operator, OpOverload)  # or else we cannot tell what it does
     returns_one_known_tensor = isinstance(values.get(""), TensorBox) and not bindings
     call = ExternKernel(
         site.program.new_name("op"),
@@ -143,8 +143,8 @@ def call_aten(node: fx.Node, args: Any, kwargs: Any, reason: str, fakes: Fakes) 
         site.origins,
         reason,
         tuple(bindings),
-        mutates=tuple(buffers_in((args, kwargs))) if is_mutable else (),
-        has_effect=node.is_impure() or schema is None,
+        mutates=tuple(buffers_in((args, kwargs))) if is_mutable(operator) else (),
+        has_effect=node.is_impure() or not is_declared,
         is_barrier=bool(bindings) or reveals_a_size(node) or operator in SIZE_ASSERTIONS,
         writes_out=operator in MATMULS and returns_one_known_tensor,
         may_keep_operands=operator not in LIBRARY_OPERATORS,

@@ -12,12 +12,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 
 from ..ir.dtypes import dtype_name
 from ..ir.layout import Buffer, Layout, Opaque, TensorType
 from ..ir.symbols import hint
 from ..ir.tensors import TensorBox
+from ..torch_internals.tensors import storage_id
 from .sizes import SYMBOLIC, Sizes, numbers_with_sources
 
 Supports = Callable[[torch.device, torch.dtype], bool]
@@ -28,20 +29,13 @@ def is_view(operator: object) -> bool:
     return getattr(operator, "is_view", False)
 
 
-def reveals_a_size(node: fx.Node) -> bool:
-    """Whether a node's result has a number that only the data decides, as `x.nonzero()` has."""
-    return "unbacked_bindings" in node.meta
-
-
 class Fakes:
     """Describes the fake values of one graph, for a target that `supports` certain tensors."""
 
     def __init__(self, supports: Supports) -> None:
         self.supports = supports
         self.sizes = Sizes()
-        self._offsets: dict[
-            TensorBox, int | torch.SymInt
-        ] = {}  # eager's storage offset for each root
+        self._offsets: dict[TensorBox, int | torch.SymInt] = {}  # of each root, in eager's storage
         self._owners: dict[int, Buffer] = {}  # the first buffer seen in each fake storage
 
     def obstacle(self, fake: Any) -> str | None:
@@ -79,7 +73,7 @@ class Fakes:
             return self.sizes.convert(fake)
         if not isinstance(fake, Tensor) or fake.layout != torch.strided:
             return Opaque(name)
-        storage = fake.untyped_storage()._cdata
+        storage = storage_id(fake.untyped_storage())
         owner = self._owners.get(storage)
         if self.obstacle(fake):
             return self._register(storage, Opaque(name, owner))
@@ -91,7 +85,7 @@ class Fakes:
     def note_owner(self, fake: Any, buffer: Buffer) -> None:
         """Record that `fake` is in `buffer`, so that a view which ATen makes of it is known."""
         if isinstance(fake, Tensor) and fake.layout == torch.strided:
-            self._owners[fake.untyped_storage()._cdata] = buffer.storage
+            self._owners[storage_id(fake.untyped_storage())] = buffer.storage
 
     def _register(self, storage: int, buffer: Buffer) -> Buffer:
         self._owners.setdefault(storage, buffer)

@@ -24,12 +24,11 @@ from typing import Any
 import sympy
 import torch
 from torch import Tensor, fx
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..errors import blame
 from ..frontend.aliasing import mutates, sees_storage
 from ..frontend.decompositions import overloads
-from ..frontend.graphs import FxGraph, origin
+from ..frontend.graphs import FxGraph, origin, reveals_a_size
 from ..frontend.opaque import OpaqueCallable
 from ..ir.layout import Layout, TensorType
 from ..ir.printer import identifier
@@ -40,9 +39,10 @@ from ..ir.tensors import Pointwise, TensorBox
 from ..ir.unsimplified import noting_reads
 from ..options import Options
 from ..records import Origin, unique_origins
+from ..torch_internals.pytrees import tree_leaves, tree_map_only
 from . import declining, extern
 from .assumptions import Assumptions
-from .fakes import Fakes, Supports, is_view, reveals_a_size
+from .fakes import Fakes, Supports, is_view
 from .registry import LOWERINGS, Decline, pointwise_result
 from .sizes import SYMBOLIC, numbers_with_sources
 
@@ -175,7 +175,7 @@ class GraphLowering:
         self.since_mutation.clear()
 
     def lowering_for(self, node: fx.Node) -> Callable[..., Any]:
-        """Return the lowering for `node`, or raise `Decline` with the reason to leave it to ATen."""
+        """Return the lowering for `node`, or raise `Decline` to leave it to ATen."""
         if node.target not in self.lowerings:
             raise Decline(extern.reason_for(node.target))
         lowering = self.lowerings[node.target]

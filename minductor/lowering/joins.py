@@ -86,7 +86,7 @@ def cat(tensors: Sequence[TensorBox], dim: int = 0) -> TensorBox:
 
 @register_lowering(aten.constant_pad_nd)
 def constant_pad_nd(x: TensorBox, pad: Sequence[Expr], value: Scalar = 0) -> TensorBox:
-    """Surround `x` with `value`. `pad` has a (before, after) pair for each dimension, last first."""
+    """Surround `x` with `value`. `pad` has (before, after) for each dimension, last first."""
     before = [0] * x.ndim
     for from_the_end, amount in enumerate(pad[::2], start=1):
         before[-from_the_end] = amount

@@ -102,7 +102,7 @@ class Rows:
         self.ranges = [x.size[dim] for dim in self.dims]
 
     def load(self, index: Index, position: Index) -> Value:
-        """Load term `position` of row `index`. Reducing dimension 1, [i, j] and [r] give x[i, r, j]."""
+        """Load term `position` of row `index`. Along dimension 1, [i] and [r] give x[i, r]."""
         if len(index) == self.x.ndim:  # with `keepdim`, the result has the reduced dimensions too
             index = [i for dim, i in enumerate(index) if dim not in self.dims]
         source = list(index)

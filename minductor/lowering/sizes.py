@@ -21,13 +21,12 @@ import sympy
 import torch
 from sympy import Expr
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils._sympy import functions
-from torch.utils._sympy.printers import PythonPrinter
 
 from ..ir.bounds import known_equal, known_le
 from ..ir.program import Binding, HostScalar
 from ..ir.simplify import simplify
 from ..ir.symbols import FloorDiv, Max, Min, ModularIndexing, SizeVar, UnbackedVar, hint
+from ..torch_internals.sizes import PythonPrinter, size_functions
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 UNKNOWN_SIZE_HINT = 1024  # for a size that depends on data
@@ -148,14 +147,14 @@ def _counterpart(expr: Expr) -> Callable[..., Expr] | None:
     """Our function for the outermost operation of one of PyTorch's formulas, if we have one."""
     if expr.is_Add or expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer and expr.exp > 0):
         return expr.func
-    if isinstance(expr, functions.FloorDiv):
+    if isinstance(expr, size_functions.FloorDiv):
         return FloorDiv
-    if isinstance(expr, functions.Mod | functions.PythonMod | sympy.Mod):
+    if isinstance(expr, size_functions.Mod | size_functions.PythonMod | sympy.Mod):
         return lambda x, modulus: ModularIndexing(x, 1, modulus)
     # PyTorch's Min and Max take any number of operands, and ours take two.
-    if isinstance(expr, functions.Min | sympy.Min):
+    if isinstance(expr, size_functions.Min | sympy.Min):
         return lambda *args: functools.reduce(Min, args)
-    if isinstance(expr, functions.Max | sympy.Max):
+    if isinstance(expr, size_functions.Max | sympy.Max):
         return lambda *args: functools.reduce(Max, args)
     return None
 

@@ -20,7 +20,7 @@ Inductor has a lowering for each, in `lowering.py`.
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import sympy
 import torch
@@ -40,7 +40,8 @@ from .registry import Decline, aten, pointwise_result, register_lowering, result
 MAX_UNROLLED_WINDOW = 25  # up to 5 x 5, a window is written out term by term, with no loop
 MAX_POOLED_COST = 8  # a costlier formula is stored first, as pooling reads each element many times
 
-Setting = Expr | Sequence[Expr]  # one number for all the spatial dimensions, or one for each
+# One number for all the spatial dimensions, or one for each.
+Setting: TypeAlias = Expr | Sequence[Expr]
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,8 @@ from typing import Any
 
 import cloudpickle
 import torch
-from torch._ops import OpOverload, OpOverloadPacket, _OpNamespace
+
+from ..torch_internals.operators import OpNamespace, OpOverload, OpOverloadPacket
 
 COMPILERS = ("minductor.", "torch._decomp.", "torch._inductor.")
 LIBRARY_FOLDERS = (Path(__file__).parents[1], Path(torch.__file__).parent)
@@ -84,7 +85,7 @@ class _Packer(cloudpickle.Pickler):
         if kind is types.CodeType:
             self.codes += _with_nested(value)
             return marshal.dumps(value)  # cloudpickle would drop its file name
-        if issubclass(kind, _OpNamespace):
+        if issubclass(kind, OpNamespace):
             return (f"torch:ops.{value.name}",)
         if issubclass(kind, OPERATORS):
             return (f"torch:ops.{value}",)

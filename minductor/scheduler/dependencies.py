@@ -52,9 +52,7 @@ class Imaginary(enum.Enum):
     """Memory that does not exist. Nodes pretend to use it, so that the two rules order them."""
 
     EFFECTS = enum.auto()  # written by calls with side effects, which therefore stay in order
-    SIZES = (
-        enum.auto()
-    )  # written by a call that reveals or checks a size; all later nodes follow it
+    SIZES = enum.auto()  # written by a call that reveals or checks a size, and read by all
     CHECKS = enum.auto()  # written by nodes that may raise, and read by those that change an input
 
 

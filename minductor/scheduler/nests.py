@@ -32,8 +32,6 @@ from ..ir.simplify import exact_quotient, simplify
 from ..ir.symbols import ZERO, FloorDiv, LoopVar, ModularIndexing, linear_terms, loop_var, product
 from ..ir.values import LoopBody
 from .accesses import MemoryDep, counts_as_one, in_memory_order
-from .accesses import stride as stride
-from .accesses import traffic as traffic
 
 Item = TypeVar("Item")
 

@@ -22,7 +22,7 @@ from sympy import Expr
 
 from ...ir.symbols import LoopVar, hint, variables
 from ...ir.values import indirect_variables
-from ...scheduler.nests import MemoryDep, counts_as_one, traffic
+from ...scheduler.accesses import MemoryDep, counts_as_one, traffic
 from ...scheduler.plan import KernelPlan, bodies
 from ..rewriting import amount, applied, as_one_loop, is_flat, skipped, substitute
 from ..target import PlanRewrite

@@ -34,7 +34,7 @@ from ...ir import ops
 from ...ir.layout import Buffer, Layout
 from ...ir.symbols import LoopVar, hint
 from ...ir.values import LoopBody, Store, Value
-from ...scheduler.nests import stride
+from ...scheduler.accesses import stride
 from ...scheduler.plan import KernelPlan, Step, map_bodies
 from ..rewriting import Blocks, applied, is_flat, skipped, substitute, unused_name
 from ..target import PlanRewrite

@@ -51,18 +51,8 @@ def mask_uneven_loops(steps: Sequence[Step], uneven: set[LoopVar]) -> tuple[Step
 
 def _masked(mask: Value, body: LoopBody) -> list[Step]:
     """`body`, changed so that it neither loads, stores nor raises where `mask` is false."""
-
-    def guard(value: Value) -> Value:
-        if value.op == "load":  # its one argument, if it has one, is the mask that it has already
-            narrower = mask & value.args[0] if value.args else mask
-            return ops.make("load", value.dtype, narrower, index=value.index, detail=value.buffer)
-        if value.op == "check":
-            checked, ok = value.args
-            return ops.check(checked, ok | ~mask, value.fault)
-        return value
-
     stores = []
-    for store in ops.rewrite(body, {}, guard).stores:
+    for store in ops.rewrite(body, {}, functools.partial(ops.under_mask, mask)).stores:
         stores.append(replace(store, mask=mask if store.mask is None else mask & store.mask))
     return [LoopBody(tuple(stores))]
 

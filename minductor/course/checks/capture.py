@@ -8,6 +8,7 @@ import torch
 
 from ...compile_fx import backend
 from ...debug.graphs import get_graphs
+from ...torch_internals.dynamo import Unsupported, UserError
 from ...trace import record
 from ..authorship import watched
 from ..checking import compare, describe, exercise, fail, require, require_close
@@ -107,5 +108,5 @@ def stop_recompiling(answer: Callable[..., Any]) -> str:
 def _require_no_break(function: Callable[..., Any], *args: Any) -> None:
     try:
         get_graphs(function, *args)
-    except (torch._dynamo.exc.Unsupported, torch._dynamo.exc.UserError) as error:
+    except (Unsupported, UserError) as error:
         fail(f"The values are right, but there is a graph break.\n{str(error).splitlines()[0]}")

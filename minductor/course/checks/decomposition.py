@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch._decomp import decomposition_table
 
+from ...torch_internals.decompositions import every_decomposition
 from ...trace import explain
 from ..authorship import forbid, forbid_operators, watched
 from ..checking import compare, describe, exercise, require, samples
@@ -19,7 +19,7 @@ def _replacing(
     operator: Any, answer: Callable[..., Any], example: Sequence[Any], also_forbidden: Sequence[Any]
 ) -> dict[str, Any]:
     """The options that make `answer` the decomposition of `operator`, if it is fit to be one."""
-    forbid(*(decomposition_table[op] for op in (operator, *also_forbidden)))
+    forbid(*(every_decomposition[op] for op in (operator, *also_forbidden)))
     decomposition = watched(answer)
     forbid_operators(decomposition, example, [operator, *also_forbidden])
 

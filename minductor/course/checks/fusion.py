@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...graph_trace import GraphTrace
 from ...ir.layout import Buffer
+from ...ir.program import buffers_in
 from ...scheduler import fusion
 from ...scheduler.dependencies import DependencyGraph
 from ...scheduler.legality import Refusal, align
@@ -46,8 +47,8 @@ def name_the_rule(rules: Any) -> str:
             return y, step(y)
 
         (trace,) = compare(function, [samples((32, 32))], options=INTERPRETED)
-        y, z = trace.graphs[0].stages["ir"].outputs
-        verdict = trace.why_not(y.buffer.name, z.buffer.name)
+        y, z = buffers_in(trace.graphs[0].stages["ir"].outputs)
+        verdict = trace.why_not(y.name, z.name)
         require(
             rules[name] == (verdict.rule or "fused"),
             f'The answer is not "{rules[name]}" for "{name}". Here is what the scheduler is given.'

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._functorch.compile_utils import fx_graph_cse
 
 from ...frontend import passes
 from ...frontend.patterns import PatternRewrite
+from ...torch_internals.aot import fx_graph_cse
 from ...trace import Trace, explain
 from ..authorship import forbid, watched
 from ..checking import compare, describe, exercise, fail, require, require_close, samples

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from sympy import Expr, Integer
 
+from ...debug.evaluation import loop_nests
 from ...ir.symbols import (
     FloorDiv,
     Index,
@@ -52,7 +53,7 @@ def antidiagonal(answer: Callable[[int], Any]) -> str:
         reference=lambda x: (x + 100).flip(1).diagonal() * 2,
         options=INTERPRETED,
     )
-    (load,) = trace.graphs[0].stages["ir"].operations[-1].body.loads
+    (load,) = loop_nests(trace.graphs[0])[-1].body.loads
     return f"For n = {n}, the kernel reads {load.buffer.name}[{index_text(load.index)}]."
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...debug.evaluation import loop_nests
 from ...ir import ops
 from ...ir.layout import Buffer, Layout
 from ...ir.symbols import ZERO
@@ -112,7 +113,9 @@ def never_negative(answer: Callable[[Value], Any]) -> str:
     options = {**INTERPRETED, "lowerings": {aten.relu: lower_relu}}
     (trace,) = compare(function, [samples((50,), (50,))], options=options)
     program = trace.graphs[0].stages["ir"]
-    kept = sum(v.op == "maximum" for nest in program.operations for v in nest.body.values)
+    kept = 0
+    for nest in loop_nests(trace.graphs[0]):
+        kept += [value.op for value in nest.body.values].count("maximum")
     text = "relu(relu(x - y) * exp(x) + y * y)"
     require(kept == 1, f"Only the inner comparison of {text} should be left.\n{program}")
     return f"In {text}, your handler proved that the outer relu does nothing.\n{program}"

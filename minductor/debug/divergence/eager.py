@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.utils._pytree import tree_map_only
 
 from ...frontend.aliasing import written_by
 from ...frontend.graphs import FxGraph
+from ...torch_internals.pytrees import tree_map_only
 from ..protection import copy_written, restoring_generators
 
 aten, prims = torch.ops.aten, torch.ops.prims

@@ -13,13 +13,14 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from ...frontend.aliasing import mutates
 from ...frontend.decompositions import decomposition_table
 from ...frontend.graphs import FxGraph
 from ...options import Options
+from ...torch_internals.modes import TorchDispatchMode
+from ...torch_internals.operators import is_mutable
+from ...torch_internals.pytrees import tree_leaves
 from .eager import is_uninitialised, node_values, placeholders, safe_arguments, same_random_numbers
 from .report import Divergence, Tolerance
 
@@ -141,7 +142,7 @@ class Decomposing(TorchDispatchMode):
 def _is_repeatable(target: Any) -> bool:
     """Whether a second call of this operator, on the same operands, gives the same result."""
     is_random = torch.Tag.nondeterministic_seeded in target.tags
-    return not (is_random or target._schema.is_mutable or is_uninitialised(target))
+    return not (is_random or is_mutable(target) or is_uninitialised(target))
 
 
 def _used_results(node: fx.Node, expected: Any, actual: Any) -> list[tuple[Any, Any]]:
