@@ -41,6 +41,8 @@ class WrapperPrinter:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.imports = {"import torch"}
+        if program.uses_math:
+            self.imports.add("import math")
         self.objects: dict[str, Any] = {}  # globals of the module that its source does not define
 
     # Statements.
@@ -50,7 +52,7 @@ class WrapperPrinter:
             case InputsLine():
                 return self.take_inputs()
             case BindLine(symbol, source):
-                return [Line(self.bind(symbol, source))]
+                return [Line(f"{symbol} = {source}")]
             case CheckLine(check):
                 return [Line(self.runtime_call("require", check.condition, repr(check.message)))]
             case ConformLine(buffer):
@@ -64,8 +66,6 @@ class WrapperPrinter:
             case KernelCallLine(kernel):
                 self.imports.update(kernel.code.imports)
                 self.objects.update(kernel.code.objects)
-                if kernel.plan.host_scalars:
-                    self.imports.add("import math")
                 return [Line(kernel.code.launch, within=nodes_of(kernel.plan.origins))]
             case ExternKernelLine(call, checked):
                 with blame("code generation", *call.origins):
@@ -84,11 +84,6 @@ class WrapperPrinter:
             return []
         nodes = frozenset(self.program.input_nodes.values())
         return [Line(f"{', '.join(self.program.inputs)}, = args", nodes), Line("args.clear()")]
-
-    def bind(self, symbol: str, source: str) -> str:
-        # PyTorch spells formulas in this symbol for us, and may use `math.floor` and the like.
-        self.imports.add("import math")
-        return f"{symbol} = {source}"
 
     def empty(self, buffer: Buffer) -> str:
         layout = layout_text(buffer.layout)
@@ -126,7 +121,7 @@ class WrapperPrinter:
         if isinstance(whole_result, Buffer) and not call.is_barrier:
             return [Line(self.receive(whole_result, invocation, checked), nodes)]
 
-        texts = [self.bind(symbol, source) for symbol, source in call.bindings]
+        texts = [f"{symbol} = {source}" for symbol, source in call.bindings]
         for place, value in call.results.items():
             if isinstance(value, Buffer):
                 texts.append(self.receive(value, f"result{place}", checked))
@@ -169,7 +164,6 @@ class WrapperPrinter:
             case ReinterpretView():
                 return self.view(value)
             case HostScalar():
-                self.imports.add("import math")
                 return value.source
             case Buffer() | Expr():
                 return argument_text(value)

@@ -15,6 +15,9 @@ A *pass* is a function that edits an FX graph, which is a list of nodes that eac
       my_function(x)            any other callable      an opaque call: one that is made at run
                                                         time, and never looked into
 
+`run_pass` returns a pass's *changes*: a dict from each node that it made or edited to the `meta` of
+the node that was there before. A `Replacement` is the target that a `PatternRewrite` puts in.
+
 Inductor's hooks are `pre_grad_custom_pass` and `post_grad_custom_post_pass`, in `config.py`.
 """
 
@@ -59,14 +62,18 @@ def run_pre_grad_passes(module: fx.GraphModule, options: Options) -> None:
 
 
 def _is_traceable(target: object) -> bool:
-    """Whether it is a function or an operator. A callable object may expect to run every time."""
+    """Whether it is a function or an operator. A callable object may expect to run every time.
+
+    Before tracing, a plain Python function is traced like the user's own code. It is only after a
+    post-grad pass, when no tracing is left to come, that one becomes an opaque call.
+    """
     if inspect.isroutine(target) or isinstance(target, functools.partial):
         return True
     return isinstance(target, OperatorBase | OpOverloadPacket | Replacement)
 
 
 def run_post_grad_passes(stage: FxGraph, options: Options, decisions: list[Decision]) -> None:
-    """Run the user's passes over an ATen graph, and then put in their opaque lowerings."""
+    """Run the user's passes over an ATen graph, and then put in their opaque functions."""
     for user_pass in options.post_grad_passes:
         _run_post_grad_pass(user_pass, stage, options, decisions)
     _use_opaque_lowerings(stage.graph, options)
@@ -79,8 +86,8 @@ def _run_post_grad_pass(
     text_before = repr(stage)
     with blame(the_pass):
         changes = run_pass(user_pass, stage.graph, stage.module)
-    if not changes:
-        if repr(stage) == text_before:  # it did not delete or move a node either
+    if not changes:  # it may still have deleted or moved nodes, which needs nothing from us
+        if repr(stage) == text_before:
             decisions.append(Decision("rewrite", ("nothing",), f"{the_pass} made no change"))
         return
     # A change may alter the results of later nodes too, so visit every call, operands first.
@@ -122,7 +129,11 @@ def _is_made_of_operators(target: object) -> bool:
 
 
 def _make_opaque(node: fx.Node, replaced: Meta) -> None:
-    """Have a call made at run time. `replaced` is the `meta` of the node that it stands for."""
+    """Have a call made at run time, by wrapping its target with `make_fallback`.
+
+    Unless its author describes its result, that is taken to be like the one it replaces. A node
+    whose target was changed still has that. For a new one it is in `replaced`, the old `meta`.
+    """
     function: Any = node.target
     if not isinstance(function, OpaqueCallable):
         node.target = function = make_fallback(function)
@@ -184,9 +195,12 @@ def _replace_by_graph(node: fx.Node, traced: fx.GraphModule, stage: FxGraph) -> 
 
 
 def _use_opaque_lowerings(graph: fx.Graph, options: Options) -> None:
-    """For `lowerings={aten.sin: make_fallback(f)}`, make each `aten.sin` node a call of `f`."""
+    """For `lowerings={aten.sin: make_fallback(f)}`, make each `aten.sin` node a call of `f`.
+
+    The other entries of that option tell a later stage how to turn an operator into loops.
+    """
     for key, lowering in options.lowerings.items():
-        # `make_fallback` of the operator itself asks for ATen's kernel, which lowering arranges.
+        # `{aten.sin: make_fallback(aten.sin)}` only asks that stage to leave the operator to ATen.
         if not isinstance(lowering, OpaqueCallable) or lowering.function is key:
             continue
         for target in overloads(key):

@@ -93,7 +93,7 @@ def _term_bounds(term: Expr) -> Bounds:
     return None
 
 
-def is_divisor(expr: Expr) -> bool:
+def can_divide_by(expr: Expr) -> bool:
     """Whether the rules for dividing by a positive constant apply to dividing by `expr`.
 
     It may be a size that turns out to be 0, since an index that divides by zero is never used.
@@ -103,7 +103,7 @@ def is_divisor(expr: Expr) -> bool:
 
 def _has_plain_divisors(division: Expr) -> bool:
     _, *divisors = division.args
-    return all(is_divisor(divisor) for divisor in divisors)
+    return all(can_divide_by(divisor) for divisor in divisors)
 
 
 @cached

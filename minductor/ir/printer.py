@@ -12,6 +12,11 @@ value's text is pasted into the value that uses it, unless there is a reason to 
 
 Here `v1` has a name because it is used twice. The `ir` and `schedule` stages are printed this way.
 The Numba and Triton printers are subclasses, which change only how each operation is spelled.
+
+A value's `args` are the values that it is computed from. Its `operands` are those, and also any
+values in its index. Each `Line` is tagged with *nodes*: the operators of the user's graph whose
+work it shows. They never affect the text. The explorer uses them to link one stage to the next.
+
 Inductor's counterpart is `KernelFormatterHandler`, in `ops_handler.py`.
 """
 
@@ -63,7 +68,7 @@ class BodyPrinter:
     def __init__(self) -> None:
         self.numbers = itertools.count()  # for the names t0, t1, ...
         self.texts: dict[Value, str] = {}  # how later lines refer to a value: a name, or a formula
-        self.nodes: dict[Value, Nodes] = {}  # the FX nodes whose work is written out in that text
+        self.nodes: dict[Value, Nodes] = {}  # the nodes whose work is written out in that text
 
     # Which lines there are.
 
@@ -101,7 +106,7 @@ class BodyPrinter:
         return line
 
     def _nodes_shown_by(self, user: Value | Store) -> Nodes:
-        """Its own FX node, and those of the operands that are pasted into it."""
+        """Its own node, and those of the operands that are pasted into it."""
         nodes = {user.node} if user.node else set()
         for operand in user.operands:
             nodes.update(self.nodes.get(operand, ()))
@@ -117,7 +122,7 @@ class BodyPrinter:
     # How each thing is spelled. A target overrides these.
 
     def checks(self, value: Value) -> list[str]:
-        """What a `check` asserts, such as that an index is in range. No other op needs a line."""
+        """The op `check(value, condition)` prints an assertion, and then stands for `value`."""
         if value.op != "check":
             return []
         _, condition = value.args
@@ -130,7 +135,7 @@ class BodyPrinter:
                 return number_text(value)
             case "index_expr":  # arithmetic on the loops' counters, used as a number
                 return self.index(value.index)
-            case "nonnegative":
+            case "nonnegative":  # a test on the loops' counters, such as padding makes
                 return f"{self.index(value.index)} >= 0"
             case "host_scalar":  # a number that the kernel's caller computes
                 return value.source
@@ -212,7 +217,7 @@ def bracket(text: str) -> str:
             depth += 1
         elif character in ")]":
             depth -= 1
-        elif depth == 0 and character in " *-~":  # any other operator has spaces round it
+        elif depth == 0 and character in (" ", "*", "-", "~"):  # `a + b`, `2*i`, `-x`, `~mask`
             return f"({text})"
     return text
 

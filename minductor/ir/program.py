@@ -178,6 +178,7 @@ class Program:
     last_barrier: ExternKernel | None = None
     input_nodes: dict[str, str] = field(default_factory=dict)  # an input's name -> its FX node's
     output_node: str = ""
+    uses_math: bool = False  # whether the Python for some size or scalar needs `import math`
     graph: int = field(default_factory=lambda: next(graph_numbers))  # which its values carry
 
     def new_name(self, prefix: str) -> str:

@@ -3,7 +3,8 @@
 An *index* is an integer formula that says which element a loop reads or writes. Its variables know
 their *ranges*: the `i` of `for i in range(3)` knows that it runs from 0 to 2. `FloorDiv(x, d)` is
 `x // d`, and `ModularIndexing(x, d, m)` is `x // d % m`. The latter is called a *digit* of x, as
-`x // 10 % 10` is the tens digit of a decimal number.
+`x // 10 % 10` is the tens digit of a decimal number. A *size* may be a symbol too. It stays the
+same throughout the loops, and its *hint* is its value in one example call.
 
 Reshapes are where divisions come from. To read a 4 x 6 matrix as if it were 3 x 8, count the
 elements that come before `[i, j]`, which gives `8*i + j`, and cut that count into a row and a
@@ -30,7 +31,7 @@ from typing import NamedTuple
 import sympy
 from sympy import Expr
 
-from .bounds import is_divisor, known_le
+from .bounds import can_divide_by, known_le
 from .symbols import (
     ONE,
     ZERO,
@@ -62,7 +63,7 @@ def simplify(expr: Expr) -> Expr:
 @cached
 def _simplify(expr: Expr) -> Expr:
     """Simplify the operands of `expr`, and then apply the rules for its outermost operation."""
-    check_spellable(expr)
+    check_spellable(expr)  # raises on what a kernel cannot compute, such as a fraction
     if expr.is_Atom:  # a number or a variable
         return expr
     args = [_simplify(arg) for arg in expr.args]
@@ -88,7 +89,7 @@ def _simplify(expr: Expr) -> Expr:
 @cached
 def _divide(x: Expr, divisor: Expr) -> Expr:
     """Simplify `x // divisor`."""
-    if not is_divisor(divisor):
+    if not can_divide_by(divisor):  # it may be negative, or change from one iteration to the next
         return FloorDiv(x, divisor)
 
     # (d*q + r) // d = q + r // d                       (8*i + j) // 2 = 4*i + j // 2
@@ -120,7 +121,7 @@ def _divide(x: Expr, divisor: Expr) -> Expr:
 @cached
 def _remainder(x: Expr, modulus: Expr) -> Expr:
     """Simplify `x % modulus`."""
-    if not is_divisor(modulus):
+    if not can_divide_by(modulus):
         return ModularIndexing(x, ONE, modulus)
 
     # (m*q + r) % m = r % m                             (6*i + j) % 3 = j % 3
@@ -162,14 +163,15 @@ def _join_digits(total: Expr) -> Expr:
         if not isinstance(digit, ModularIndexing):
             continue
         x, divisor, modulus = digit.args
-        if not is_divisor(modulus):
+        if not can_divide_by(modulus):
             continue
         y = _divide(x, divisor)
         higher = _divide(x, expand(divisor * modulus))  # y // m
         joined = expand(total + coefficient * (y - modulus * higher - digit))
 
-        introduced = higher.atoms(FloorDiv) - x.atoms(FloorDiv)
-        has_cancelled = introduced.isdisjoint(joined.atoms(FloorDiv))
+        # `atoms` finds every division. Those inside x were there before, and need not cancel.
+        to_cancel = higher.atoms(FloorDiv) - x.atoms(FloorDiv)
+        has_cancelled = to_cancel.isdisjoint(joined.atoms(FloorDiv))
         if has_cancelled and _count_divisions(joined) < _count_divisions(total):
             return _join_digits(joined)
     return total
@@ -191,7 +193,7 @@ def exact_quotient(a: Expr, b: Expr) -> Expr | None:
     """
     if b == 0:
         return None
-    if hint(b) != 0 and hint(a) % hint(b) != 0:  # a quick way out: it fails for the traced sizes
+    if hint(b) != 0 and hint(a) % hint(b) != 0:  # it is not whole even in the example call
         return None
     ratio = sympy.cancel(a / b) if b.is_Add else expand(a * b**-1)
     has_fraction = any(not number.is_Integer for number in ratio.atoms(sympy.Number))
@@ -207,7 +209,7 @@ def _take_multiples(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     For x = 8*i + j + 6 and a divisor of 4, the quotient is 2*i + 1 and the rest is j + 2.
     """
     quotient = rest = ZERO
-    for term, coefficient in linear_terms(x).items():
+    for term, coefficient in linear_terms(x).items():  # here, {i: 8, j: 1, 1: 6}
         if exact_quotient(coefficient, divisor) is not None:
             parts = [coefficient]
         else:  # some of it may still divide, as the 4*s of (4*s + 1)*i does
@@ -240,7 +242,7 @@ def _split_low_digit(x: Expr, divisor: Expr) -> _Split | None:
     The bases that are tried are the coefficients in x.
     """
     for term, base in linear_terms(x).items():
-        if term == 1 or base == 1 or not is_divisor(base):
+        if term == 1 or base == 1 or not can_divide_by(base):
             continue
         count = exact_quotient(divisor, base)
         if count is None:

@@ -17,7 +17,6 @@ from ..frontend.graphs import reveals_a_size
 from ..ir.program import SizeCheck
 from ..torch_internals.modes import detect_fake_mode
 from ..torch_internals.pytrees import tree_leaves
-from ..torch_internals.sizes import PythonPrinter
 from .registry import aten
 from .sizes import Sizes
 
@@ -43,7 +42,7 @@ class Assumptions:
         checks, still_waiting = [], []
         for condition in self.waiting:
             if all(symbol in sizes.bound for symbol in condition.free_symbols):
-                source = PythonPrinter().doprint(condition)
+                source = sizes.source(condition)
                 checks.append(SizeCheck(source, f"tracing assumed that {source}"))
             else:
                 still_waiting.append(condition)

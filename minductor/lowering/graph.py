@@ -13,6 +13,9 @@ a buffer and adds the loops that fill it. Take `(x + 1).sum(1) @ w`:
 
 So the program is one loop nest, `buf0[i] += x[i, j] + 1`, and one call, `aten.mm(buf0, w)`.
 
+A view, such as a transpose, is a tensor with no formula of its own. Its *root* is the tensor that
+it looks at, and to realize a view is to realize its root. Any other tensor is its own root.
+
 Each node comes with a *fake* result, which has the size, strides and dtype that *eager* (PyTorch
 with no compiler) would give, but no elements. Inductor's `GraphLowering` is in `graph.py`.
 """
@@ -49,7 +52,7 @@ from .sizes import SYMBOLIC, numbers_with_sources
 # Inlining is recursion, so a long chain of operators has to be cut somewhere.
 MAX_INLINING_DEPTH = 32
 
-# If a tensor will be stored anyway, its other users repeat its formula only if that is one load.
+# The cost of a formula is roughly its number of instructions.
 COST_OF_A_LOAD = 1
 
 
@@ -73,6 +76,7 @@ class GraphLowering:
         self.fakes = Fakes(supports)
         self.assumptions = Assumptions(stage.graph)
         self.input_names = _input_names(stage.graph)
+        # `as_strided` can read the gaps between a tensor's elements, which our loops never write.
         self.sees_storage = any(sees_storage(node) for node in stage.graph.nodes)
 
         self.lowerings = dict(LOWERINGS)
@@ -93,10 +97,12 @@ class GraphLowering:
         self.bind_input_sizes()
         with on_behalf_of(NO_NODE, self.program.graph):
             for node in self.stage.graph.nodes:
+                # The current site is how a tensor finds the program to add its loops to.
                 site = Site(self.program, (origin(node),), self.fakes.sizes)
                 with blame("lowering", origin(node)), lowering_at(site):
                     self.run_node(node)
                 self.release_operands(node)
+        self.program.uses_math = self.fakes.sizes.uses_math
         return self.program
 
     def bind_input_sizes(self) -> None:
@@ -203,7 +209,7 @@ class GraphLowering:
             args, kwargs = tree_map_only(TensorBox, lambda x: _usable_on(device, x), (args, kwargs))
         operands = boxes_in((args, kwargs))
 
-        # The site is where the lowering's `result_type()` finds what it has to make.
+        # A lowering may call `result_type()` to learn what it has to make. That reads the site.
         types = tree_map_only(Tensor, self.fakes.type, fake)
         with lowering_at(Site(self.program, _origins(node, operands), self.fakes.sizes, types)):
             returned = lowering(*args, **kwargs)
@@ -225,7 +231,7 @@ class GraphLowering:
             # For example, the lowering of `flip` returns a view, but eager makes a copy. A formula
             # that reads the view stands for that copy, and costs nothing unless it is realized.
             box = pointwise_result(box.load, like=box)
-        self.fakes.attach(box, fake)
+        self.fakes.attach(box, fake)  # sets `eager_layout`: the strides to use if it is realized
 
         depths = [self.depths.get(operand, 0) for operand in _still_formulas(operands)]
         self.depths[box] = 1 + max(depths, default=0)
@@ -236,14 +242,17 @@ class GraphLowering:
         """Whether `box` shares memory with no other node, and can have the strides of `fake`."""
         if box.root is not box:  # it is a view
             return False
-        if box.eager_layout is not None:  # it is another node's value, or has memory from the start
+        if box.eager_layout is not None:  # `adopt` has seen it before, or it is an input
             return False
         return box.buffer is None or box.buffer.layout == self.fakes.layout(fake)
 
     # Which results are realized.
 
     def consider_realizing(self, node: fx.Node) -> None:
-        """Realize a node's result if it cannot be inlined into its users, or had better not be."""
+        """Realize a node's result if it cannot be inlined into its users, or had better not be.
+
+        ATen's operands and the graph's outputs are realized too, but later, by `extern.py`.
+        """
         box = self.values[node]
         if not isinstance(box, TensorBox) or box.root.buffer is not None:
             return
@@ -254,8 +263,10 @@ class GraphLowering:
         elif self.depths[box] > MAX_INLINING_DEPTH:
             box.realize(f"it ends a chain of {MAX_INLINING_DEPTH} inlined operators")
         elif len(node.users) > 1 and self.needs_memory(node):
+            # It will be stored anyway, so its other users had better load it than repeat it.
             box.realize_if_costly("one of its users needs it in memory", COST_OF_A_LOAD)
         elif len(node.users) > 1:
+            # Each user would repeat the formula. That is fine for `x + 1`, but not for `exp(x)`.
             box.realize_if_costly(f"it has {len(node.users)} users")
 
     def needs_memory(self, node: fx.Node) -> bool:

@@ -44,8 +44,14 @@ class Sizes:
 
     def __init__(self) -> None:
         self.bound: dict[sympy.Symbol, SizeVar] = {}
+        self.uses_math = False  # whether any of the Python that `source` has made needs `math`
         self._converted: dict[Expr, Expr] = {}  # PyTorch's expression -> ours
         self._traced: dict[Expr, torch.SymInt] = {}  # ours -> the number that Dynamo guards
+
+    def source(self, expr: sympy.Basic) -> str:
+        """Python that computes one of PyTorch's formulas, such as `math.floor(0.5*s0)`."""
+        self.uses_math |= expr.has(sympy.Function, sympy.Pow, sympy.oo, -sympy.oo, sympy.nan)
+        return PythonPrinter().doprint(expr)
 
     def are_bound(self, numbers: Iterable[object]) -> bool:
         """Whether the wrapper can compute all of `numbers` from the symbols that it has read."""
@@ -81,13 +87,13 @@ class Sizes:
         scale = term / symbol
         if not scale.is_Integer:
             return None
-        return symbol, f"({source} - ({PythonPrinter().doprint(rest)})) // {scale}"
+        return symbol, f"({source} - ({self.source(rest)})) // {scale}"
 
     def convert(self, number: Number) -> Any:
         """Turn an integer into our own formula, and a symbolic float or bool into Python source."""
         if isinstance(number, torch.SymFloat | torch.SymBool):
             dtype = torch.float64 if isinstance(number, torch.SymFloat) else torch.bool
-            return HostScalar(PythonPrinter().doprint(_expr(number)), dtype)
+            return HostScalar(self.source(_expr(number)), dtype)
         if isinstance(number, torch.SymInt):
             expr = _expr(number)
             if expr not in self._converted:
@@ -134,7 +140,7 @@ class Sizes:
         if function is not None and all(arg.is_integer for arg in expr.args):
             return function(*(self._translate(arg) for arg in expr.args))
         # Anything else, such as a rounded float, is opaque to us. The wrapper can still compute it.
-        source = f"({PythonPrinter().doprint(expr)})"
+        source = f"({self.source(expr)})"
         lower = 0 if expr.is_nonnegative else -sympy.oo
         if any(isinstance(self.bound[symbol], UnbackedVar) for symbol in expr.free_symbols):
             # A guess must not be computed with: 2.0 ** 1024 overflows.

@@ -232,9 +232,9 @@ def flip(x: TensorBox, dims: Sequence[int]) -> TensorBox:
     flipped = {axis(dim, x.ndim) for dim in dims}
 
     def reindex(index: Index) -> Index:
-        source = list(index)
-        for dim in flipped:
-            source[dim] = x.size[dim] - 1 - index[dim]
+        source = []
+        for dim, i in enumerate(index):
+            source.append(x.size[dim] - 1 - i if dim in flipped else i)
         return source
 
     return view_result(x, reindex)

@@ -12,9 +12,16 @@ buffer that the other uses, both must use the same element in the same iteration
 both in new ones. That step is a guess, guided by a buffer that both use. A bad guess can lose a
 fusion, but cannot give a wrong answer, since the rule is checked afterwards.
 
-A *reduction*, such as a sum, has *inner* loops to make each result, inside its *outer* loops over
-the results. A result is complete only when the inner loops end. That is no obstacle here, because
-`passes.py` later gives its readers inner loops of their own.
+A nest holds one or more assignments, its *members*. A *reduction*, such as a sum, has *inner* loops
+to make each result, inside its *outer* loops over the results. A member runs either inside the
+inner loops or outside them. A sum is complete only when the inner loops end, and yet it may be
+fused with a member that reads it, because `passes.py` will run the inner loops twice:
+
+    for i in range(8):
+        for r in range(50):
+            total[i] += x[i, r]
+        for r in range(50):
+            y[i, r] = x[i, r] / total[i]
 
 Inductor's test is `Scheduler.can_fuse`, in `scheduler.py`.
 """
@@ -55,6 +62,7 @@ def check_same_elements(first: LoopNest, second: LoopNest) -> None:
     for a, b in shared_accesses(first, second):
         if not a.is_write and not b.is_write:
             continue  # two reads cannot disturb each other
+        # Two buffers may be views of one storage, and then equal indices prove nothing.
         if a.buffer is not b.buffer or a.index != b.index:
             reason = f"{_describe(first, a)} but {_describe(second, b)}"
             raise Refusal(reason, "same element", (str(a), str(b)))
@@ -123,6 +131,7 @@ def _line_up(
         first, second = _inside_inner_loops(first), _inside_inner_loops(second)
 
     # The pieces of an old loop are its digits: a loop cut into a of 6 and b of 4 is `4*a + b`.
+    # They come longest stride first, in whatever order the new loops are nested.
     first_mapping: dict[Expr, Expr] = {}
     second_mapping: dict[Expr, Expr] = {}
     for piece in pieces:
@@ -198,16 +207,18 @@ def _make_loops(
     pieces: list[Piece], first: LoopNest, second: LoopNest
 ) -> tuple[list[LoopVar], list[LoopVar], dict[Piece, LoopVar]]:
     """Make a loop for each piece. Return the outer ones, the inner ones, and each piece's own."""
-    # Keep the order that the nest with more members has, so that it need not be rewritten.
+    # Any order is right. In that of the nest with more members, its variables often stay as they
+    # were, which saves the time that it would take to rewrite all those members.
+    in_order = pieces
     if len(first.members) > len(second.members):
-        pieces = sorted(pieces, key=lambda piece: first.loops.index(piece.of_first))
+        in_order = sorted(pieces, key=lambda piece: first.loops.index(piece.of_first))
     elif len(second.members) > len(first.members):
-        pieces = sorted(pieces, key=lambda piece: second.loops.index(piece.of_second))
+        in_order = sorted(pieces, key=lambda piece: second.loops.index(piece.of_second))
 
     outer: list[LoopVar] = []
     inner: list[LoopVar] = []
     new_loop: dict[Piece, LoopVar] = {}
-    for piece in pieces:
+    for piece in in_order:
         first_reduces = piece.of_first in first.inner
         second_reduces = piece.of_second in second.inner
         if first.inner and second.inner and first_reduces != second_reduces:

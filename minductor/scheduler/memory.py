@@ -1,8 +1,9 @@
 """Plans when each buffer is allocated and freed, and which ones take over a dead buffer's memory.
 
-A compiled graph runs a list of *tasks*, each of which is a kernel of ours or a call to ATen,
-PyTorch's library. A buffer is *alive* from the first task that uses it to the last, and then
-*dead*. A new buffer of the same size and type can have a dead one's memory, in either of two ways:
+A compiled graph runs a list of *tasks*, each of which is a *kernel*, one of our generated
+functions, or a call to ATen, PyTorch's library. A buffer is *alive* from the first task that uses
+it to the last, and then *dead*. A new buffer of the same size and type can have a dead one's
+memory, in either of two ways:
 
     task 0:  a = x @ w          allocate a
     task 1:  b = tanh(a)        b *overwrites* a, which dies in this very task
@@ -34,6 +35,7 @@ class MemoryPlan:
     """For each task by position: the buffers to make before it, and those to drop after it.
 
     A buffer that reuses another is still listed in `allocate`. The one that it reuses is not freed.
+    To free a buffer is only to `del` our reference to it, so inputs are freed too.
     """
 
     allocate: list[list[Buffer]]
@@ -117,28 +119,33 @@ def _kept_by_aten(tasks: Sequence[Task]) -> set[Buffer]:
 
 def _reuse_key(buffer: Buffer) -> Hashable:
     """One buffer fits in another's memory if their keys are equal."""
+    # The extent is the length of memory that a buffer spans, with any gaps between its elements.
     # Sizes must be the same expression. That two were equal when traced could be a coincidence.
     return buffer.dtype, buffer.device, buffer.layout.extent, buffer.layout.numel
 
 
 def _overwrite_operands(plan: MemoryPlan, tasks: list[Task], reusable: dict[Buffer, int]) -> None:
-    """Let kernels write their results over operands that die in them. This edits `tasks`."""
+    """Let kernels write their results over operands that die in them. This edits `tasks`.
+
+    It is safe for `y[i] = tanh(x[i])`, which reads each element just where it then writes. The
+    kernel is changed to read that operand under the result's name: `y[i] = tanh(y[i])`.
+    """
     for position, kernel in enumerate(tasks):
         if not isinstance(kernel, KernelPlan):
             continue
         dying = [b for b in kernel.reads if reusable.get(b) == position and b not in kernel.writes]
         results = [buffer for buffer in plan.allocate[position] if buffer in kernel.writes]
-        replacements: dict[Buffer, Buffer] = {}
+        renamed: dict[Buffer, Buffer] = {}  # operand -> result
         for result in results:
             for operand in dying:
                 fits = _reuse_key(operand) == _reuse_key(result)
                 if fits and can_overwrite(kernel, result, operand):
-                    replacements[operand] = result
+                    renamed[operand] = result
                     plan.reuses[result] = operand
                     dying.remove(operand)
                     break
-        if replacements:
-            tasks[position] = overwriting(kernel, replacements)
+        if renamed:
+            tasks[position] = overwriting(kernel, renamed)
 
 
 def _bytes_in_use(
@@ -175,11 +182,14 @@ def _hand_on_dead_buffers(plan: MemoryPlan, reusable: dict[Buffer, int], in_use:
             if buffer in plan.reuses or not candidates:
                 continue
             # The last to die is the likeliest to be in cache, and has the shortest wait.
-            wait = range(reusable[candidates[-1]] + 1, position)
-            if len(wait) > MAX_WAIT or any(in_use[k] + buffer.bytes_hint > peak for k in wait):
+            died_in = reusable[candidates[-1]]
+            idle_tasks = range(died_in + 1, position)
+            if len(idle_tasks) > MAX_WAIT:
+                continue
+            if any(in_use[k] + buffer.bytes_hint > peak for k in idle_tasks):
                 continue
             plan.reuses[buffer] = candidates.pop()
-            for k in wait:
+            for k in idle_tasks:
                 in_use[k] += buffer.bytes_hint
         for buffer in dying_in[position]:
             dead[_reuse_key(buffer)].append(buffer)

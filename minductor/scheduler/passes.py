@@ -3,7 +3,8 @@
 The operations in a nest, its *members*, share outer loops, which usually run over rows, and inner
 loops, which run along a row. A *reduction*, such as a sum, is complete only when its inner loops
 end, so whatever reads it needs inner loops of its own. Each run through the inner loops is a
-*pass*. So the two members of `x / x.sum(1, keepdim=True)` become one kernel with two passes:
+*pass*. A member that `is_inner` runs in a pass, as every reduction does. Any other runs once for
+each row. The two members of `x / x.sum(1, keepdim=True)` become one kernel with two passes:
 
     for i0 in range(8):                         for i0 in range(8):
         for r0 in range(50):                        acc0 = 0.0
@@ -66,10 +67,10 @@ def plan_kernel(
     """Lay out `nest` as a kernel. `private` holds those of its results that nothing else uses."""
     sections = split_into_sections(nest.members)
     bodies = [_merge_bodies(section.bodies) for section in sections]
-    loaded: set[Buffer] = set()
+    loaded: set[Buffer] = set()  # a result is still loaded only if another section reads it
     for body in bodies:
         loaded.update(load.buffer for load in body.loads)
-    local_for = choose_locals(nest, private & loaded)
+    local_for = choose_locals(nest, temporaries=private & loaded)
 
     # A private buffer needs no memory if a local replaces it, or if nothing loads it any more.
     unstored = {buffer for buffer in private if buffer in local_for or buffer not in loaded}
@@ -111,7 +112,8 @@ def split_into_sections(members: Sequence[SchedulerNode]) -> list[Section]:
     """
     sections = [Section(is_pass=False)]
     readable_from: dict[Buffer, int] = {}  # the first section in which a result is complete
-    writable_from: dict[Buffer, int] = {}  # the last section so far that uses a buffer
+    # A member that updates a buffer in place must not run before those that use its old value.
+    writable_from: dict[Buffer, int] = {}
     for member in members:
         position = 0
         for dep in member.accesses:
@@ -160,9 +162,13 @@ def choose_locals(nest: LoopNest, temporaries: set[Buffer]) -> dict[Buffer, Loca
     A reduction always gets a variable, its *accumulator*, to hold the running result. A temporary
     gets a variable if it is made outside the passes. If a pass makes it, it has a value for each
     inner iteration, and gets a row, provided that a row is short enough to stay in cache.
+
+    Variables of both kinds are called `acc`, and all locals are numbered in one series. Those of
+    softmax are `acc0` for the maximum, `row1` for the exponentials, and `acc2` for their sum.
     """
-    elements_in_use = hint(iterations(nest.inner))
-    if walks_columns(nest):  # neighbouring columns are worked on together, each with its own local
+    elements_in_use = hint(iterations(nest.inner))  # a symbolic size counts as it was when traced
+    if walks_columns(nest):
+        # For `x.softmax(0)`, a target will run many columns together, each with a row of its own.
         elements_in_use *= ELEMENTS_PER_CACHE_LINE
     row_stays_in_cache = elements_in_use <= MAX_ROW_ELEMENTS
 
@@ -189,7 +195,7 @@ def _use_locals(
     """Send loads and stores to the locals, and return the stores that each section then makes.
 
     An accumulator is set in the section before its pass. In the section after, it is copied to its
-    buffer, unless that is one of those left `unstored`:
+    buffer, unless that is one of those left `unstored`. If something outside does use `total`:
 
                                             acc0 = 0.0
         for r0 in range(50):          ->    for r0 in range(50):

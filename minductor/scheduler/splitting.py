@@ -13,6 +13,8 @@ work for as many threads as there are chunks:
 
 The same cure helps a reduction that reads memory in short runs. A processor's *vector* instructions
 work on several neighbouring elements at once, and partial results give them longer runs to work on.
+A reduction *walks columns* if neighbours in memory belong to different results, as in `x.sum(0)`.
+A target then moves the last outer loop innermost, so its vectors run along that loop.
 
 A size may be a symbol, so choices are made from `hint(size)`, the value that it had when traced.
 Inductor splits reductions in `Reduction.create_multilayer`, in `ir.py`.
@@ -38,7 +40,7 @@ VECTOR_LENGTH = 16  # a run of fewer elements than this does not fill the vector
 COLUMNS_PER_WORKER = 64  # with fewer, a thread would use only part of each cache line that it loads
 CHUNKS_PER_WORKER = 4  # so that the work can be shared out about evenly
 MIN_CHUNKS = 4  # fewer would not pay for a second kernel
-CHUNKS_IN_SPLIT_SIZE = 32  # no chunk is shorter than `split_size` divided by this
+CHUNKS_IN_SPLIT_SIZE = 32  # a `split_size` of 32768 allows no chunk shorter than 1024
 
 
 def split_if_long(
@@ -65,19 +67,19 @@ def split_if_long(
     reason = f"it has too few results ({hint(iterations(nest.outer))}) to occupy every thread"
     log.append(Decision("split", (nest.name,), reason))
     var = long_enough[0]
-    if walks_columns(nest) and var == nest.inner[-1] and hint(nest.outer[-1].size) < VECTOR_LENGTH:
+    if _has_few_columns(nest) and var == nest.inner[-1]:
         return _split_narrow_matrix(nest, chunks)
     return _split_into_chunks(nest, var, chunks)
 
 
 def _chunk_count(nest: LoopNest, workers: int, split_size: int) -> int:
     """Choose how many chunks would keep every worker busy. It is 1 if they are busy already."""
-    busy_workers = hint(iterations(nest.outer))  # one for each result
-    if walks_columns(nest):  # as in `x.sum(0)`, where neighbouring results share cache lines
-        busy_workers //= COLUMNS_PER_WORKER
-    if busy_workers >= workers:
+    shares = hint(iterations(nest.outer))  # the pieces of work that it has already: its results
+    if walks_columns(nest):  # neighbouring results are best left to one thread
+        shares //= COLUMNS_PER_WORKER
+    if shares >= workers:
         return 1
-    wanted = CHUNKS_PER_WORKER * workers // max(busy_workers, 1)
+    wanted = CHUNKS_PER_WORKER * workers // max(shares, 1)
     shortest_chunk = max(split_size // CHUNKS_IN_SPLIT_SIZE, 1)
     return min(wanted, hint(iterations(nest.inner)) // shortest_chunk)
 
@@ -93,10 +95,15 @@ def _split_into_chunks(nest: LoopNest, var: LoopVar, chunks: int) -> list[LoopNe
     return _halves(nest, store, (chunk, *nest.outer), inner)
 
 
+def _has_few_columns(nest: LoopNest) -> bool:
+    """Whether it walks columns, and has too few of them to fill a vector."""
+    return walks_columns(nest) and hint(nest.outer[-1].size) < VECTOR_LENGTH
+
+
 def _split_narrow_matrix(nest: LoopNest, chunks: int) -> list[LoopNest]:
     """Cut sums down a few columns into chunks, and treat 16 short rows as one long one.
 
-    For `x.sum(0)` with 64,000 rows and 3 columns, `row` and `column` make a run of 48 elements:
+    This is `x.sum(0)` with 64,000 rows and 3 columns:
 
         for chunk in range(8):                                      # outer
             for row in range(16):                                   # outer
@@ -104,7 +111,8 @@ def _split_narrow_matrix(nest: LoopNest, chunks: int) -> list[LoopNest]:
                     for within in range(500):
                         parts[chunk, row, column] += x[8000*chunk + 16*within + row, column]
 
-    The second half adds up `parts` over `chunk` and `row`.
+    `row` and `column` together step through 48 neighbours. They are later merged into one loop,
+    which is long enough for vectors. The second half adds up `parts` over `chunk` and `row`.
     """
     var, column = nest.inner[-1], nest.outer[-1]
     length = simplify(ceil_div(var.size, chunks * VECTOR_LENGTH))
@@ -112,7 +120,8 @@ def _split_narrow_matrix(nest: LoopNest, chunks: int) -> list[LoopNest]:
     row = loop_var("row", Integer(VECTOR_LENGTH))
     position = (chunk * length + within) * VECTOR_LENGTH + row
     (store,) = ops.rewrite(nest.members[0].body, {var: position}).stores
-    # To count the rows that are left would use `row` without `column`, and stop the two merging.
+    # This skips the rows from `var.size` on. It counts elements and not rows, because the two loops
+    # can merge only if every index uses them together, as `3*row + column`.
     store = _skip_past_the_end(store, elements_left=(var.size - position) * column.size - column)
     outer = (chunk, *nest.outer[:-1], row, column)
     return _halves(nest, store, outer, (*nest.inner[:-1], within))
@@ -131,7 +140,11 @@ def _skip_past_the_end(store: Store, elements_left: Expr) -> Store:
 
 
 def _has_short_runs(nest: LoopNest) -> bool:
-    """Whether memory runs a short way along the last inner loop, and then along the last outer."""
+    """Whether each result has its elements in short runs, which alternate with other results'.
+
+    In `x.sum((0, 2))` with a size of (1000, 50, 4), memory holds 4 elements of one result, then 4
+    of the next, and so on.
+    """
     if len(nest.inner) < 2 or not nest.outer or hint(nest.inner[-1].size) >= VECTOR_LENGTH:
         return False
     order = in_memory_order(nest.loops, nest.accesses)

@@ -13,6 +13,10 @@ group share a scale in a group norm:
 The scheduler kept the last two loops apart so that the index of `scale` needs no division. But
 `scale` is small. It is better to divide for it, and have whole vectors of the large `x` and `out`.
 
+All three are *outer* loops, which are those that run over the elements of the result. A plan is
+*flat* if it has no others, such as those of a sum. A sum down columns qualifies too, because a
+later rewrite moves its last outer loop innermost.
+
 Inductor keeps the short loop, and masks the unused part of each vector, in `codegen/cpp.py`.
 """
 
@@ -30,7 +34,7 @@ from .config import CpuConfig
 
 NAME = "loop merging"
 LONG_LOOP = 16  # two vectors of float32. A loop of fewer iterations is short
-BETTER_UNROLLED = 3  # a loop of this length measures faster unrolled than merged
+BETTER_UNROLLED = 3  # this one length measures faster *unrolled*, as three copies of the body
 SMALL_RATIO = 64  # an operand is small if the kernel's largest is this many times its size
 
 
@@ -75,12 +79,12 @@ def _objection_to_indices(plan: KernelPlan, around: LoopVar, last: LoopVar) -> s
     for body in bodies(plan.steps):
         for index in body.indices:
             if counts_as_one(index, around, last):
-                continue  # like 4*i1 + i2, which becomes the merged variable itself
+                continue  # it uses the two only as `4*i1 + i2`, or not at all, so needs no division
             if index not in small:
                 return (
                     f"an index that is not a small operand's would need a division by {last.size}"
                 )
-            if last in variables(index):
+            if last in variables(index):  # with `//` alone, neighbours share one loaded value
                 return f"a small operand changes along {last.name}, and would need a remainder"
             if indirect_variables(index):
                 return "a small operand is read at an index that comes from data"
@@ -92,5 +96,6 @@ def _indices_of_small_loads(plan: KernelPlan) -> set[Expr]:
     for body in bodies(plan.steps):
         reads += [MemoryDep(load.buffer, load.index, is_write=False) for load in body.loads]
         writes += [MemoryDep(store.buffer, store.index, is_write=True) for store in body.stores]
+    # `traffic` counts the different bytes that an access touches, each of them once.
     most_bytes = max(traffic(access) for access in reads + writes)
     return {read.index for read in reads if SMALL_RATIO * traffic(read) <= most_bytes}

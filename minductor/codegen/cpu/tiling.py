@@ -21,6 +21,9 @@ becomes
                 for j in range(64):
                     out[64*I + i, 64*J + j] = a[64*I + i, 64*J + j] + tile[j, i]
 
+Where a size is not a multiple of 64, the last tiles are short. `i` and `j` are both *outer* loops,
+since they run over the result. A plan with other loops, such as those of a sum, is left alone.
+
 To work in squares without the copy would not do. Rows that lie a power of two apart compete for the
 same few places in the cache, and even 64 of them would keep evicting each other.
 
@@ -51,7 +54,7 @@ def tile_transposes(plan: KernelPlan, config: CpuConfig) -> PlanRewrite:
     if not is_flat(plan):
         return skipped(NAME, plan, "it has inner loops, and only pointwise work is done in squares")
     transpose = find_transpose(plan, config.transposes)
-    if transpose is None:
+    if transpose is None:  # a plain load has no mask, and its index does not come from data
         small = config.transposes.small_bytes
         return skipped(NAME, plan, f"it has no plain transposed load of more than {small} bytes")
 
@@ -69,7 +72,9 @@ def _cache_for_one_sweep(load: Value, last: LoopVar) -> int:
     """How many bytes of cache it takes to keep all the lines that one run of `last` loads.
 
     A line's address decides where in the cache it may go. Lines that lie 2048 bytes apart can use
-    only one place in 32, so each of them counts as 2048 bytes and not as 64.
+    only one place in 32, so each of them counts as 2048 bytes and not as 64. What matters is the
+    largest power of two that divides the distance. For lines 400 bytes apart that is only 16, so
+    they spread over the whole cache, and count as 64.
     """
     bytes_apart = stride(load.index, last) * load.dtype.itemsize
     bytes_per_line = max(math.gcd(bytes_apart, CACHE_PERIOD), CACHE_LINE_BYTES)
@@ -77,7 +82,12 @@ def _cache_for_one_sweep(load: Value, last: LoopVar) -> int:
 
 
 def _in_squares(plan: KernelPlan, transpose: Transpose, side: int) -> KernelPlan:
-    row, column = transpose.along, plan.outer[-1]  # `i` and `j` in the example above
+    """Make the loops at the top of this file.
+
+    `row` is the old `i`. For `rows`, `across` is the new `I`, `within` the new `i`, `start` is
+    `64*I`, and `position` is `64*I + i`.
+    """
+    row, column = transpose.along, plan.outer[-1]
     rows = Blocks.of(plan, row, side)
     columns = Blocks.of(plan, column, side)
 
@@ -86,7 +96,7 @@ def _in_squares(plan: KernelPlan, transpose: Transpose, side: int) -> KernelPlan
     for number, load in enumerate(transpose.loads):
         name = unused_name(plan, f"tile{number}")
         tiles[load] = replace(load.buffer, name=name, layout=layout, alias_of=None)
-    # Both nests are written in the old variables, so that one substitution at the end serves both.
+    # `row` becomes `64*I + i` at the end, so taking away the tile's corner leaves `tile[j, i]`.
     place = layout.position([column, row]) - layout.position([columns.start, rows.start])
 
     def load_from_tile(value: Value) -> Value:

@@ -15,7 +15,12 @@ independent, become the axis `x`. Here it is cut into blocks of 128, for 24 prog
 
 The inner loops of a reduction, which run along a *row*, become a second axis, `r`. A block is then
 a rectangle. To sum each of 30 rows of 100, it is 8 along `x` by 128 along `r`, for 4 programs. Each
-side of a block is a power of two, and the emitter masks the part that overhangs.
+side of a block is a power of two, and the emitter masks the part that overhangs. There is a program
+for each block along `x`. A row that is longer than a block is taken by one program, in a loop.
+
+A row here is whatever is reduced, so for `x.sum(0)` it is a column of the matrix. Neighbours in
+memory then lie along `x`, and the plan `walks_columns`. Each run along a row is a *pass*. A size
+that is a symbol counts as its *hint*, the value that it had when the graph was traced.
 
 Inductor's counterparts are the iteration ranges of `codegen/simd.py`, and the block sizes in
 `runtime/triton_heuristics.py`.
@@ -52,7 +57,7 @@ from .usual import is_usual
 
 NAME = "blocking"
 ELEMENTS_PER_THREAD = 8  # two 128-bit loads of float32
-ENOUGH_PROGRAMS = 64  # a small tensor gets small blocks, so that there are about this many
+ENOUGH_PROGRAMS = 64  # a small tensor gets small blocks, to make up to this many programs
 SMALLEST_POINTWISE_BLOCK = 4 * WARP  # one 128-bit load of float32 for each thread of a warp
 SHORTEST_COLUMN_BLOCK = 2  # for configurations whose blocks are narrower than two warps
 SERIAL_BLOCKS = (WARP, 1)  # a thread for each value of x, which takes its steps one at a time
@@ -93,13 +98,15 @@ def in_blocks(plan: KernelPlan, options: Options) -> BlockPlan:
 
 
 def choose_blocks(plan: KernelPlan, config: GpuConfig) -> BlockPlan:
-    if not is_usual(plan):
+    """Choose for a plan that is *usual*: one that is pointwise, a reduction or a scatter."""
+    if not is_usual(plan):  # only another target's rewrites can make such a plan
         return _as_written(plan, config)
     inner = _inner_loops(plan)
-    if inner and plan.locals:
+    if inner and plan.locals:  # a reduction keeps its running totals in local variables
         return _reduction(plan, inner, config)
 
     # A scatter writes where its data say, so that two iterations may write to the same element.
+    # Inner loops with no locals are a scatter's. So is a store with a `mode`, such as `+=`.
     store = stores_in(plan.steps)[0]
     is_scatter = bool(inner) or store.mode is not None
     if is_scatter and (objection := _objection_to_racing(store)) is not None:
