@@ -1,4 +1,4 @@
-"""All that an extension imports. These names keep working; the rest of the package may change.
+"""Gathers all that an extension imports. These names keep working, though the rest may change.
 
 Each kind of extension is given as an option, and lasts for that compile. book/extending.md has an
 example of each.

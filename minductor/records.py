@@ -1,8 +1,9 @@
-"""Plain data about a compilation: where each thing came from, and what was decided and why.
+"""Defines the records of a compilation: where each thing came from, and what was decided and why.
 
 Inductor writes much of this to its logs. Here it is kept as values, so that a trace can show it.
 """
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -25,7 +26,8 @@ class Origin:
 
 
 def unique_origins(groups: Iterable[Iterable[Origin]]) -> tuple[Origin, ...]:
-    return tuple(dict.fromkeys(origin for group in groups for origin in group))
+    """Join groups of origins in order, and keep only the first of each."""
+    return tuple(dict.fromkeys(itertools.chain.from_iterable(groups)))
 
 
 Action = Literal[

@@ -1,4 +1,7 @@
-"""A generated kernel as a trace shows it, and what its target did to make it."""
+"""Describes a generated kernel for a trace: its plan, its code, and its target's rewrites.
+
+Inductor keeps no such record, and writes its kernels to a log instead.
+"""
 
 import functools
 import os
@@ -8,7 +11,7 @@ from typing import Any
 
 from ..ir.lines import Line, belonging_to, paragraphs, text_of, untagged
 from ..ir.printer import operator_names
-from ..records import Decision, Origin
+from ..records import Action, Decision, Origin
 from ..scheduler.plan import KernelPlan
 from .target import KernelCode, PlanRewrite
 
@@ -48,11 +51,8 @@ class Kernel:
         """Whether each of the target's rewrites was applied, and why."""
         decisions = []
         for rewrite in self.rewrites:
-            subjects = (self.name,)
-            if rewrite.applied:
-                decisions.append(Decision("apply", subjects, rewrite.reason, rewrite.name))
-            else:
-                decisions.append(Decision("skip", subjects, rewrite.reason, rewrite.name))
+            action: Action = "apply" if rewrite.applied else "skip"
+            decisions.append(Decision(action, (self.name,), rewrite.reason, rewrite.name))
         return decisions
 
     @property

@@ -19,9 +19,9 @@ from ..ir.bounds import known_equal, known_le
 from ..ir.layout import Buffer
 from ..ir.simplify import simplify, unflatten
 from ..ir.symbols import ZERO, LoopVar, Min, ceil_div, hint, loop_var
-from ..ir.values import LoopBody, Store, Value
+from ..ir.values import LoopBody, Value
 from ..scheduler.nests import iterations
-from ..scheduler.plan import KernelPlan, Loop, Step, bodies, loops_in, map_bodies
+from ..scheduler.plan import KernelPlan, Loop, Step, loops_in, map_bodies, stores_in
 from .target import PlanRewrite
 
 
@@ -59,10 +59,6 @@ def is_full_nest(step: Step) -> bool:
             return False
         (step,) = step.steps
     return True
-
-
-def stores_in(steps: Sequence[Step]) -> list[Store]:
-    return [store for body in bodies(steps) for store in body.stores]
 
 
 def innermost_loops(steps: Sequence[Step]) -> list[Loop]:

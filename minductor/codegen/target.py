@@ -1,4 +1,7 @@
-"""What the compiler needs from a code generator. Inductor's counterpart is `BaseScheduling`."""
+"""Defines a `Target`, which turns the plan of one kernel into code for some kind of processor.
+
+Inductor's counterpart is `BaseScheduling`, in `scheduler.py`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -42,7 +45,7 @@ class KernelCode:
 
         The tensors are those of `plan.buffers`, and the scalars of `plan.scalar_parameters`.
         """
-        arguments = [*(buffer.name for buffer in plan.buffers), *plan.scalar_parameters]
+        arguments = [buffer.name for buffer in plan.buffers] + list(plan.scalar_parameters)
         source = "\n".join(f"# {line}" for line in listing.splitlines())
         launch = f"{plan.name}({', '.join(arguments)})"
         return KernelCode(source, launch, objects={plan.name: function})

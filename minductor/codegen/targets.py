@@ -1,4 +1,7 @@
-"""The targets that have names, and the one that chooses between them by device."""
+"""Finds the target that an option names, and chooses between targets by a kernel's device.
+
+Inductor keeps its table in `codegen/common.py`.
+"""
 
 from collections.abc import Mapping
 

@@ -16,8 +16,7 @@ from dataclasses import dataclass
 from ..ir.symbols import LoopVar
 from ..ir.values import Value, indirect_variables
 from ..scheduler.accesses import MemoryDep, stride, traffic
-from ..scheduler.plan import KernelPlan, bodies
-from .rewriting import stores_in
+from ..scheduler.plan import KernelPlan, bodies, stores_in
 
 LONG_STRIDE = 16  # float32 elements this far apart never share a cache line
 BYTES_PER_BLOCK_SIZE = 8  # which by default gives 32 KiB, the size of a first-level cache

@@ -1,4 +1,4 @@
-"""The statements of a wrapper, as data.
+"""Defines the statements of a wrapper as data, before they are spelled as Python.
 
 The wrapper is the function `call` of a generated module, which allocates buffers and runs kernels.
 `wrapper.py` chooses its statements, and `wrapper_printer.py` spells them. In between, a tool can

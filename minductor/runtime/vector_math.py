@@ -1,4 +1,4 @@
-"""exp, log, tanh, erf, sin and their relatives, without branches or library calls.
+"""Computes exp, log, tanh, erf, sin and their relatives, without branches or library calls.
 
 A call to the C library's `expf` makes its whole loop scalar. These versions are plain arithmetic,
 which LLVM vectorises with the loop around them. Each reduces its argument to a small interval,
@@ -57,9 +57,12 @@ def fit(
     """
     angles = [exact.pi * (k + 0.5) / (2 * terms) for k in range(2 * terms)]
     nodes = [(low + high) / 2 + (high - low) / 2 * exact.cos(angle) for angle in angles]
-    weighted = [(x, weight(x)) for x in nodes]
-    powers = exact.matrix([[w * x**k for k in reversed(range(terms))] for x, w in weighted])
-    return [float(c) for c in exact.lu_solve(powers, [w * function(x) for x, w in weighted])]
+    powers, values = [], []  # each node gives one equation, in which the coefficients are unknown
+    for x in nodes:
+        w = weight(x)
+        powers.append([w * x**k for k in reversed(range(terms))])
+        values.append(w * function(x))
+    return [float(c) for c in exact.lu_solve(exact.matrix(powers), values)]
 
 
 def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:

@@ -74,6 +74,13 @@ def loops_in(steps: Sequence[Step]) -> list[Loop]:
     return [step for step in walk(steps) if isinstance(step, Loop)]
 
 
+def stores_in(steps: Sequence[Step]) -> list[Store]:
+    stores: list[Store] = []
+    for body in bodies(steps):
+        stores += body.stores
+    return stores
+
+
 def map_bodies(
     steps: Sequence[Step], change: Callable[[LoopBody], Sequence[Step]]
 ) -> tuple[Step, ...]:
@@ -107,7 +114,7 @@ class KernelPlan:
     @functools.cached_property
     def writes(self) -> list[Buffer]:
         """The buffers that it stores to, apart from its locals."""
-        stored = dict.fromkeys(store.buffer for store in self._stores())
+        stored = dict.fromkeys(store.buffer for store in stores_in(self.steps))
         return [buffer for buffer in stored if buffer not in self.locals]
 
     @property
@@ -117,7 +124,7 @@ class KernelPlan:
     @functools.cached_property
     def accumulators(self) -> set[Buffer]:
         """The locals that hold the running result of a reduction, as in `acc0 += ...`."""
-        combined = {store.buffer for store in self._stores() if store.mode is not None}
+        combined = {store.buffer for store in stores_in(self.steps) if store.mode is not None}
         return combined.intersection(self.locals)
 
     @property
@@ -147,8 +154,7 @@ class KernelPlan:
     @property
     def has_checks(self) -> bool:
         """Whether it can find a fault, such as an index that is out of range."""
-        values = (value for body in bodies(self.steps) for value in body.values)
-        return any(value.op == "check" for value in values)
+        return any(value.op == "check" for value in self._values())
 
     @property
     def scalar_parameters(self) -> dict[str, str]:
@@ -164,12 +170,6 @@ class KernelPlan:
         for body in bodies(self.steps):
             values += body.values
         return values
-
-    def _stores(self) -> list[Store]:
-        stores: list[Store] = []
-        for body in bodies(self.steps):
-            stores += body.stores
-        return stores
 
     @property
     def lines(self) -> list[Line]:

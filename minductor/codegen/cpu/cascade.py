@@ -30,7 +30,7 @@ from ...ir.layout import Buffer
 from ...ir.symbols import ONE, ZERO, LoopVar, Min, hint
 from ...ir.values import LoopBody, ReductionType, Store
 from ...scheduler.nests import iterations
-from ...scheduler.plan import KernelPlan, Loop, Step, bodies, loops_in
+from ...scheduler.plan import KernelPlan, Loop, Step, bodies, loops_in, stores_in
 from ..rewriting import (
     Blocks,
     amount,
@@ -39,7 +39,6 @@ from ..rewriting import (
     is_full_nest,
     names,
     skipped,
-    stores_in,
     substitute,
     unused_name,
     widen,

@@ -26,8 +26,8 @@ from ...ir.simplify import simplify
 from ...ir.symbols import ONE, ZERO, LoopVar, Max, loop_var, variables
 from ...ir.values import LoopBody, Store, Value
 from ...scheduler.independence import is_independent
-from ...scheduler.plan import KernelPlan, Loop, Step, bodies, map_bodies
-from ..rewriting import innermost_loops, is_innermost, stores_in, substitute, unused_name
+from ...scheduler.plan import KernelPlan, Loop, Step, bodies, map_bodies, stores_in
+from ..rewriting import innermost_loops, is_innermost, substitute, unused_name
 
 
 def mask_uneven_loops(steps: Sequence[Step], uneven: set[LoopVar]) -> tuple[Step, ...]:

@@ -37,14 +37,13 @@ from ...ir.layout import Buffer
 from ...ir.symbols import ONE, LoopVar, hint, loop_var
 from ...ir.values import Store
 from ...options import Options
-from ...scheduler.plan import KernelPlan, Loop, Step, bodies, loops_in
+from ...scheduler.plan import KernelPlan, Loop, Step, bodies, loops_in, stores_in
 from ..rewriting import (
     amount,
     applied,
     as_one_loop,
     float_sums,
     is_flat,
-    stores_in,
     substitute,
     widen,
 )
