@@ -1,6 +1,8 @@
-"""The exercises' checks, in one module for each chapter. They hold no solutions.
+"""This package checks the answers to the exercises, with one module for each chapter.
 
-An exercise's id is `<module>/<function>`, such as `tour/fewer_bytes`.
+An exercise's id is `<module>/<function>`, such as `tour/fewer_bytes`. Its prompt and its solution
+are not here, but in `exercises/tour/fewer_bytes.py`. A check takes the learner's answer, and either
+fails with feedback or returns a remark to show with the pass.
 """
 
 import importlib
@@ -15,7 +17,11 @@ def chapters() -> list[str]:
 
 def checks_of(chapter: str) -> dict[str, Check]:
     module = importlib.import_module(f"{__name__}.{chapter}")
-    return {f"{chapter}/{name}": c for name, c in vars(module).items() if isinstance(c, Check)}
+    checks = {}
+    for name, value in vars(module).items():
+        if isinstance(value, Check):
+            checks[f"{chapter}/{name}"] = value
+    return checks
 
 
 def find(exercise: str) -> Check:

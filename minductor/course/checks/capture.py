@@ -1,4 +1,8 @@
-"""Checks for the chapter on capture."""
+"""This module checks the exercises on capture, in which Dynamo records a function as a graph.
+
+A *graph break* is a place where Dynamo has to end one graph and let Python run. A *variant* is one
+compiled version of a function, which serves every call that passes its guards.
+"""
 
 import collections
 from collections.abc import Callable
@@ -14,6 +18,7 @@ from ..authorship import watched
 from ..checking import compare, describe, exercise, fail, require, require_close
 
 INTERPRETED: dict[str, Any] = {"target": "interpreter"}
+MOST_VARIANTS = 3
 
 
 @exercise()
@@ -28,14 +33,15 @@ def count_operators(make_backend: Callable[..., Any]) -> str:
 
     def checked_backend(module: torch.fx.GraphModule, example_inputs: list[Any]) -> Any:
         before = counts.copy()
-        compiled = theirs(module, example_inputs)
+        compiled = their_backend(module, example_inputs)
         require(callable(compiled), f"A backend must return a function, not {describe(compiled)}.")
         require(counts == before, "It counts at compile time, before the graph has run.")
         return compiled
 
     counts: collections.Counter[str] = collections.Counter()
-    theirs = watched(make_backend(counts))
+    their_backend = watched(make_backend(counts))
     x = torch.rand(3) + 1
+    # Each call has a function, its argument, and the operators that it runs.
     calls = [
         (straight, x, "sin sin add abs"),
         (straight, -x, "sin sin add abs"),
@@ -48,9 +54,10 @@ def count_operators(make_backend: Callable[..., Any]) -> str:
     for number, (function, argument, names) in enumerate(calls, 1):
         require_close(compiled[function](argument), function(argument), inputs=[argument])
         expected.update(names.split())
+        so_far = "1 call" if number == 1 else f"{number} calls"
         require(
             counts == expected,
-            f"The counts are wrong after {number} call{'s' * (number > 1)}.\n"
+            f"The counts are wrong after {so_far}.\n"
             f"expected: {dict(expected)}\n  actual: {dict(counts)}",
         )
     return f"It counted {counts.total()} operators in {len(calls)} calls."
@@ -68,8 +75,9 @@ def remove_break(answer: Callable[..., Any]) -> str:
         (torch.zeros(3), 1.0),
         (torch.randn(5, 7), 2.5),
     ]
-    for case in cases:
-        require_close(answer(case[0].clone(), case[1]), original(*case), inputs=case)
+    for gradient, limit in cases:
+        actual = answer(gradient.clone(), limit)
+        require_close(actual, original(gradient, limit), inputs=(gradient, limit))
     _require_no_break(answer, *cases[0])
     # Only where a break is an error does Dynamo try to keep `.item()` in the graph.
     for trace in compare(answer, cases, reference=original, options=INTERPRETED):
@@ -85,8 +93,9 @@ def stop_recompiling(answer: Callable[..., Any]) -> str:
     def original(x: torch.Tensor, start: int) -> torch.Tensor:
         return torch.stack([row + torch.tensor((start + n) / 10).sin() for n, row in enumerate(x)])
 
-    series = zip([2, 2, 3, 4, 5, 6, 3, 9, 17], [5, 7, 9, 12, 16, 21, 27, 30, 39], strict=True)
-    cases = [(torch.randn(rows, 8), start) for rows, start in series]
+    row_counts = [2, 2, 3, 4, 5, 6, 3, 9, 17]
+    starts = [5, 7, 9, 12, 16, 21, 27, 30, 39]
+    cases = [(torch.randn(rows, 8), start) for rows, start in zip(row_counts, starts, strict=True)]
     for x, start in cases:
         require_close(answer(x.clone(), start), original(x, start), inputs=(x, start))
     _require_no_break(answer, *cases[0])
@@ -98,7 +107,7 @@ def stop_recompiling(answer: Callable[..., Any]) -> str:
             if len(trace.graphs) > len(compiled_for):
                 compiled_for.append(f"{len(x)} rows, start={start}")
             require(
-                len(compiled_for) <= 3,
+                len(compiled_for) <= MOST_VARIANTS,
                 "The values are right, but it needs a fourth variant. It was compiled for:\n"
                 + "\n".join(compiled_for),
             )

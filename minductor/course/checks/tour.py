@@ -1,4 +1,4 @@
-"""Checks for the tour."""
+"""This module checks the exercises of the tour, which are about bytes read and written."""
 
 from collections.abc import Callable
 from typing import Any
@@ -39,9 +39,10 @@ def fewer_bytes(answer: Callable[..., Any]) -> str:
     def original(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
         return (x @ weight + bias).mean(dim=0)
 
-    cases = [samples((n, k), (k, m), (m,)) for n, k, m in [(2, 3, 2), (1, 2, 3), (500, 8, 64)]]
+    sizes = [(2, 3, 2), (1, 2, 3), (500, 8, 64)]
+    cases = [samples((n, k), (k, m), (m,)) for n, k, m in sizes]
     trace = compare(answer, cases, reference=original)[-1]
-    moved = sum(map(bytes_moved, trace.graphs))
+    moved = sum(bytes_moved(graph) for graph in trace.graphs)
     inputs = sum(tensor.nbytes for tensor in cases[-1])
     require(
         moved < 2 * inputs,
