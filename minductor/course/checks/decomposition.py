@@ -1,4 +1,7 @@
-"""Checks for the chapter on ATen, autograd and decomposition."""
+"""This module checks the exercises on ATen, autograd and decomposition.
+
+A *decomposition* is a function that computes one ATen operator from simpler ones.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,14 +17,24 @@ from ..checking import compare, describe, exercise, require, samples
 
 aten = torch.ops.aten
 
+MATRIX_PRODUCTS = (aten.mm.default, aten.bmm.default)
+# The gradients of two products take four more, and one is allowed for recomputing the hidden layer.
+MOST_BACKWARD_PRODUCTS = 5
+
 
 def _replacing(
     operator: Any, answer: Callable[..., Any], example: Sequence[Any], also_forbidden: Sequence[Any]
 ) -> dict[str, Any]:
-    """The options that make `answer` the decomposition of `operator`, if it is fit to be one."""
-    forbid(*(every_decomposition[op] for op in (operator, *also_forbidden)))
+    """Return the options that make `answer` the decomposition of `operator`.
+
+    The answer may not use `operator`, those in `also_forbidden`, or PyTorch's decompositions of
+    them. It is run once on the arguments in `example`, to see which operators it calls.
+    """
+    forbidden = [operator, *also_forbidden]
+    for op in forbidden:
+        forbid(every_decomposition[op])
     decomposition = watched(answer)
-    forbid_operators(decomposition, example, [operator, *also_forbidden])
+    forbid_operators(decomposition, example, forbidden)
 
     def never_declining(*args: Any, **kwargs: Any) -> torch.Tensor:
         result = decomposition(*args, **kwargs)
@@ -34,9 +47,10 @@ def _replacing(
 
 @exercise()
 def decompose_glu(answer: Callable[..., Any]) -> str:
-    options = _replacing(aten.glu.default, answer, (*samples((2, 4)), -1), [])
+    (example,) = samples((2, 4))
+    options = _replacing(aten.glu.default, answer, (example, -1), also_forbidden=[])
     shapes_and_dims = [((2,), -1), ((4, 2), 0), ((3, 6, 2), -2), ((2, 3, 8), 2)]
-    cases = [(*samples(shape), dim) for shape, dim in shapes_and_dims]
+    cases = [(torch.randn(shape), dim) for shape, dim in shapes_and_dims]
     (graph,) = compare(lambda x, dim: F.glu(x, dim), cases, options=options)[-1].graphs
     left = ", ".join(fallback.operator for fallback in graph.fallbacks)
     require(not left, f"The values are right, but these operators were left to ATen: {left}.")
@@ -56,16 +70,19 @@ def decompose_logaddexp(answer: Callable[..., Any]) -> str:
         "infinities": [(-inf, 1), (inf, 1), (inf, -inf), (-inf, -inf), (inf, inf)],
         "NaN": [(nan, 1), (nan, inf), (nan, -inf), (nan, nan)],
     }
-    cases = [
-        (group, *pair) for group in groups for a, b in groups[group] for pair in [(a, b), (b, a)]
-    ]
-    a, b = torch.tensor([pair for _, *pair in cases]).t().contiguous()
-    actual, expected = explain(torch.logaddexp, a, b, options=options).result, torch.logaddexp(a, b)
-    for (group, *pair), got, wanted in zip(cases, actual, expected, strict=True):
+    cases = []
+    for group, pairs in groups.items():
+        for first, second in pairs:
+            cases.append((group, (first, second)))
+            cases.append((group, (second, first)))
+    a, b = torch.tensor([pair for _, pair in cases]).t().contiguous()
+    actual = explain(torch.logaddexp, a, b, options=options).result
+    expected = torch.logaddexp(a, b)
+    for (group, pair), got, wanted in zip(cases, actual, expected, strict=True):
         require(
             torch.isclose(got, wanted, rtol=1e-5, atol=0, equal_nan=True),
             f"It is right for ordinary values, but wrong for {group}.\n"
-            f"logaddexp{tuple(pair)} should be {wanted:.7g}, and it gave {got:.7g}",
+            f"logaddexp{pair} should be {wanted:.7g}, and it gave {got:.7g}",
         )
     return f"It agrees with eager on all {len(cases)} awkward pairs."
 
@@ -76,15 +93,16 @@ def save_less(answer: Callable[..., Any]) -> str:
         return torch.tanh(F.gelu(x @ up) @ down)
 
     rows, width, hidden = 24, 4, 32  # the weights are smaller than the hidden layer
+    tensors = samples((rows, width), (width, hidden), (hidden, width))
     # Small values, or the tanh would be flat and every gradient close to zero.
-    case = [
-        (t / 3).requires_grad_() for t in samples((rows, width), (width, hidden), (hidden, width))
-    ]
+    case = [(tensor / 3).requires_grad_() for tensor in tensors]
     options = {"target": "interpreter"}
     (trace,) = compare(answer, [case], reference=original, options=options, backward=True)
     kinds = [graph.kind for graph in trace.graphs]
     require(kinds == ["forward", "backward"], "It should be captured whole, with no graph break.")
     backward = trace.graphs[1].stages["decomposed"].graph
+    # The backward graph takes the saved tensors, and the gradients of the results. AOTAutograd
+    # names the gradients `tangents_1` and so on.
     saved = [
         node.meta["val"]
         for node in backward.find_nodes(op="placeholder")
@@ -96,10 +114,10 @@ def save_less(answer: Callable[..., Any]) -> str:
             f"The values are right, but it saves a {describe(tensor)}, which is as large as the "
             "hidden layer.",
         )
-    products = sum(node.target in (aten.mm.default, aten.bmm.default) for node in backward.nodes)
+    products = [node for node in backward.nodes if node.target in MATRIX_PRODUCTS]
     require(
-        products <= 5,
-        f"It saves little enough, but the backward graph has {products} matrix products.",
+        len(products) <= MOST_BACKWARD_PRODUCTS,
+        f"It saves little enough, but the backward graph has {len(products)} matrix products.",
     )
     return (
         f"It saves {sum(tensor.numel() for tensor in saved)} numbers in all, where one hidden "

@@ -1,4 +1,4 @@
-"""Checks for the chapter on graph passes."""
+"""This module checks the exercises on graph passes, which rewrite a graph of operators."""
 
 import itertools
 import math
@@ -29,7 +29,7 @@ COMPARISONS = {
 
 
 def _only(user_pass: Callable[..., Any]) -> dict[str, Any]:
-    """The options under which no rewrite can be minductor's own."""
+    """Return the options that run `user_pass`, and turn minductor's own passes off."""
     return {
         "post_grad_passes": [watched(user_pass)],
         "graph_passes": False,
@@ -58,7 +58,8 @@ def use_expm1(answer: Any) -> str:
         "The answer should be two functions: the pattern, and its replacement.",
     )
     matches: list[Tensor] = []
-    rewrite = PatternRewrite(*answer, when=noting_matches)
+    pattern, replacement = answer
+    rewrite = PatternRewrite(pattern, replacement, when=noting_matches)
     options = {"pre_grad_passes": [rewrite], "target": "interpreter"}
     compare(elu, [(torch.tensor([-2.0, -0.5, 1.0]),)], options=options)
     require(
@@ -69,7 +70,8 @@ def use_expm1(answer: Any) -> str:
     compare(lookalikes, [samples((5,))], options=options)
 
     tiny = torch.tensor([-1e-4, -1e-7, -1e-12])
-    actual, exact = explain(elu, tiny, options=options).result, tiny.double().expm1().float()
+    actual = explain(elu, tiny, options=options).result
+    exact = tiny.double().expm1().float()
     require_close(actual, exact, inputs=[tiny], what="result for tiny numbers", rtol=1e-5, atol=0)
     return f"At -1e-12 it gives {actual[-1]:.3g}, where eager gives {elu(tiny)[-1]:.3g}."
 
@@ -99,12 +101,15 @@ def negated_comparison(answer: Callable[..., Any]) -> str:
                     f"For {dtypes}, `~({left[i].item()} {symbol} {right[j].item()})` gives "
                     f"{wanted}, but after the pass it gives {not wanted}.",
                 )
-            is_safe = symbol in ("==", "!=") or left is right is integers
-            require(
-                not is_safe or node.target is not aten.bitwise_not.default,
-                f"For {dtypes}, `~(a {symbol} b)` could safely be rewritten, but is still there.",
-            )
-            rewritten += is_safe
+            # Every ordering is false for a NaN, so `~(a < b)` is `a >= b` only for integers.
+            both_integers = left is integers and right is integers
+            if symbol in ("==", "!=") or both_integers:
+                require(
+                    node.target is not aten.bitwise_not.default,
+                    f"For {dtypes}, `~(a {symbol} b)` could safely be rewritten, but is still "
+                    "there.",
+                )
+                rewritten += 1
 
     a, b = torch.tensor([1, 5, 3]), torch.tensor([2, 4, 3])
     actual = explain(other_uses, a, b, options=options).result
@@ -117,8 +122,9 @@ def negated_comparison(answer: Callable[..., Any]) -> str:
 def commutative_cse(answer: Callable[..., Any]) -> str:
     forbid(passes.simplify, passes.common_subexpressions, fx_graph_cse)
     options = _only(answer)
-    a, b, n = *samples((3,), (3,)), torch.tensor([1, 2, 2**24 + 1])
-    # Each program, with the number of operators that it needs.
+    a, b = samples((3,), (3,))
+    n = torch.tensor([1, 2, 2**24 + 1])  # a float32 cannot hold the last, so `n * 1.0` rounds it
+    # Each program is listed with the number of operators that it needs.
     programs: dict[str, tuple[Callable[..., Tensor], int]] = {
         "(a * b).sin() / (a * b).sin()": (lambda: (a * b).sin() / (a * b).sin(), 3),
         "(a * b + a).exp() + (a + b * a).exp()": (lambda: (a * b + a).exp() + (a + b * a).exp(), 4),
@@ -132,7 +138,8 @@ def commutative_cse(answer: Callable[..., Any]) -> str:
     for text, (program, needed) in programs.items():
         trace = explain(program, options=options)
         require_close(trace.result, program(), what=f"result of `{text}`")
-        left = sum(node.op == "call_function" for node in _simplified(trace).nodes)
+        operators = [node for node in _simplified(trace).nodes if node.op == "call_function"]
+        left = len(operators)
         require(
             left <= needed,
             f"In `{text}`, {left} operators are left, where {needed} would do.\n"
