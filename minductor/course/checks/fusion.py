@@ -1,4 +1,4 @@
-"""Checks for the chapter on fusion."""
+"""This module checks the exercises on fusion, which merges loop nests into one kernel."""
 
 import functools
 import inspect
@@ -23,7 +23,9 @@ from ..traffic import bytes_moved
 
 INTERPRETED = {"target": "interpreter"}
 SIZE = torch.Size([32, 48])  # of the matrices that a policy is tried on
+LEAST_SAVING = 0.5  # in matrices moved, for a policy to count as better than the default
 
+# Each of these is applied to `y = x.exp()`, and the learner predicts whether the two fuse.
 SECOND_STEPS: dict[str, Callable[[Tensor], Tensor]] = {
     "scaled": lambda y: (y.t() * 2).sum(dim=1),
     "mirrored": lambda y: y + y.flip(1),
@@ -78,21 +80,27 @@ def _long_way_round(x: Tensor) -> Tensor:
 
 @exercise(seconds=60)
 def makes_cycle(answer: Callable[..., Any]) -> str:
-    test, verdicts = watched(answer), []
+    sees_cycle = watched(answer)
+    verdicts: list[bool] = []
 
     def can_fuse(
         graph: DependencyGraph, first: LoopNest, second: LoopNest, inputs: set[Buffer]
     ) -> tuple[LoopNest, LoopNest]:
-        after = {node.name: {user.name for user in graph.after[node]} for node in graph.nodes}
-        arrows = "".join(
-            f"\n{name} -> {', '.join(sorted(after[name])) or 'none'}" for name in after
-        )
-        verdict = test(after, first.name, second.name)
+        """Stand in for the scheduler's own `can_fuse`, and ask the learner about cycles."""
+        after = {}
+        for node in graph.nodes:
+            after[node.name] = {user.name for user in graph.after[node]}
+        arrows = ""
+        for name, users in after.items():
+            arrows += f"\n{name} -> {', '.join(sorted(users)) or 'none'}"
+
+        verdict = sees_cycle(after, first.name, second.name)
         require(
             isinstance(verdict, bool), f"It should return True or False, not {describe(verdict)}."
         )
         # The scheduler could not order a wrong fusion, so a mistake is reported before it is made.
         pair = f"{first.name} and {second.name}"
+        # A node that needs `first`, and that `second` needs, would have no place to run.
         if graph.between(first, second) & graph.before[second]:
             require(verdict, f"It misses the cycle that merging {pair} would make.{arrows}")
         else:
@@ -105,7 +113,8 @@ def makes_cycle(answer: Callable[..., Any]) -> str:
     with mock.patch.object(fusion, "can_fuse", can_fuse):
         for function in (_residual, _centred, _side_branch, _long_way_round):
             compare(function, [(torch.rand(8, 8),)], options=INTERPRETED)
-    return f"The scheduler asked about {len(verdicts)} pairs, and you found {sum(verdicts)} cycles."
+    cycles = verdicts.count(True)
+    return f"The scheduler asked about {len(verdicts)} pairs, and you found {cycles} cycles."
 
 
 def statistics(x: Tensor, keep: Tensor) -> tuple[Tensor, ...]:
@@ -144,7 +153,7 @@ def thrifty_policy(policy: Any) -> str:
         evidence = f"\n{inspect.getsource(function)}\n{decisions}"
         require(after <= before, f"It is worse than the default here: {counts}.{evidence}")
         require(
-            not can_improve or after <= before - 0.5,
+            not can_improve or after <= before - LEAST_SAVING,
             f"It is no better than the default here: {counts}.{evidence}",
         )
         lines.append(f"{function.__name__}: {counts}")
@@ -152,8 +161,12 @@ def thrifty_policy(policy: Any) -> str:
 
 
 def _compiled(function: Callable[..., Any], policy: FusionPolicy) -> GraphTrace:
-    names = inspect.signature(function).parameters
-    case = [torch.rand(SIZE) > 0.5 if name == "keep" else torch.rand(SIZE) for name in names]
+    case = []
+    for name in inspect.signature(function).parameters:
+        matrix = torch.rand(SIZE)
+        if name == "keep":  # a mask, which keeps about half of the elements
+            matrix = matrix > 0.5
+        case.append(matrix)
     (trace,) = compare(function, [case], options={**INTERPRETED, "fusion_policy": policy})
     return trace.graphs[0]
 

@@ -1,4 +1,4 @@
-"""Checks for the chapter on indexing."""
+"""This module checks the exercises on indexing, which finds an element's place in memory."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -19,16 +19,18 @@ from ...ir.symbols import (
     loop_var,
 )
 from ...ir.tensors import TensorBox, View
+from ...scheduler.plan import KernelPlan, bodies
 from ..authorship import watched
 from ..checking import compare, describe, exercise, require
 
 aten = torch.ops.aten
 
 INTERPRETED = {"target": "interpreter"}  # which checks every position
+SYMBOLIC_SIZES = (2, 5, 6)  # the values that are tried for a size that is a symbol
 
 
 def _numbered(*size: int) -> torch.Tensor:
-    """A tensor that holds its own positions, so that feedback shows where an element came from."""
+    """Make a tensor of its own positions, so that feedback shows where an element came from."""
     return torch.arange(torch.Size(size).numel()).view(size)
 
 
@@ -68,7 +70,8 @@ def lower_pixel_shuffle(answer: Callable[..., Any]) -> str:
     traces += compare(
         lambda x: function(x, 2), [(_numbered(3, 8, 5, 6),)], options=options, dynamic=True
     )
-    for (graph,) in (trace.graphs for trace in traces):
+    for trace in traces:
+        (graph,) = trace.graphs
         require(not graph.fallbacks, "The values are right, but the operator was left to ATen.")
         require(
             len(graph.stages["ir"].operations) == 1,
@@ -87,7 +90,8 @@ def nested_remainders(answer: Callable[[Expr, Expr], Any]) -> str:
         return result
 
     for x, modulus, remainders in _remainder_cases():
-        before, after = ModularIndexing(x, 1, modulus), rule(x, modulus)
+        before = ModularIndexing(x, 1, modulus)
+        after = rule(x, modulus)
         _require_equal(before, after)
         require(
             after.count(ModularIndexing) <= remainders,
@@ -114,12 +118,24 @@ def nested_remainders(answer: Callable[[Expr, Expr], Any]) -> str:
     for dynamic in (True, False):
         (trace,) = compare(there_and_back, cases, options=options, dynamic=dynamic)
         (kernel,) = trace.graphs[0].stages["schedule"].kernels
-        require("%" not in str(kernel), f"Two opposite rolls still take a remainder.\n{kernel}")
+        require(
+            not _takes_remainder(kernel), f"Two opposite rolls still take a remainder.\n{kernel}"
+        )
     return f"With your rule, two opposite rolls cancel, and their loops merge.\n{kernel}"
 
 
+def _takes_remainder(kernel: KernelPlan) -> bool:
+    for body in bodies(kernel.steps):
+        if any(index.has(ModularIndexing) for index in body.indices):
+            return True
+    return False
+
+
 def _remainder_cases() -> Iterator[tuple[Expr, Expr, int]]:
-    """A sum, a modulus, and how many remainders may be left. The simplest come first."""
+    """Yield `x` and `modulus`, with how many remainders `x % modulus` may have once simplified.
+
+    For example, `(i % 6) % 6` is `i % 6`, which has one. The simplest cases come first.
+    """
     i, j = loop_var("i", Integer(26)), loop_var("j", Integer(7))
     n, six = SizeVar.create("n", 2, sympy.oo, 6), Integer(6)
 
@@ -143,13 +159,16 @@ def _remainder_cases() -> Iterator[tuple[Expr, Expr, int]]:
 
 
 def _require_equal(before: Expr, after: Expr) -> None:
+    """Require two index expressions to agree, by trying values for their variables."""
     variables = sorted(before.free_symbols, key=str)
     require(after.free_symbols <= set(variables), f"It has a new variable in it: {after}.")
-    ranges = [(2, 5, 6) if isinstance(v, SizeVar) else range(v.size) for v in variables]
-    first, second = (compile(index_text(expr), "index", "eval") for expr in (before, after))
+    ranges = [SYMBOLIC_SIZES if isinstance(var, SizeVar) else range(var.size) for var in variables]
+    before_code = compile(index_text(before), "index", "eval")
+    after_code = compile(index_text(after), "index", "eval")
     for numbers in itertools.product(*ranges):
         point = {var.name: number for var, number in zip(variables, numbers, strict=True)}
-        expected, actual = eval(first, {}, point), eval(second, {}, point)
+        expected = eval(before_code, {}, point)
+        actual = eval(after_code, {}, point)
         place = ", ".join(f"{name} = {number}" for name, number in point.items())
         require(
             actual == expected,

@@ -1,4 +1,7 @@
-"""Checks for the chapter on the loop IR."""
+"""This module checks the exercises on the loop IR, in which each operator becomes loops.
+
+A *lowering* is the function that writes those loops for one operator.
+"""
 
 import math
 from collections.abc import Callable
@@ -33,7 +36,8 @@ def lower_bessel(answer: Callable[..., Any]) -> str:
         (torch.tensor([[1e-30, -1e-4, 0.2], [-7.0, 20.0, 1e6]], dtype=torch.float64),),
     ]
     options = {**INTERPRETED, "lowerings": {aten.special_spherical_bessel_j0: watched(answer)}}
-    for (graph,) in (trace.graphs for trace in compare(function, cases, options=options)):
+    for trace in compare(function, cases, options=options):
+        (graph,) = trace.graphs
         require(not graph.fallbacks, "The values are right, but the operator was left to ATen.")
         require(
             len(graph.stages["ir"].operations) == 1,
@@ -47,29 +51,34 @@ def lower_mm(answer: Callable[..., Any]) -> str:
     def layer(a: Tensor, b: Tensor) -> Tensor:
         return torch.relu((a * 2) @ b + 1)
 
-    # Positive numbers, so that relu hides no mistake and the sums do not cancel.
+    # The exercise lowers sums of up to 16 terms, so the last of these products is too long.
     sizes = [(2, 2, 2), (20, 16, 3), (3, 17, 2)]
+    # The numbers are positive, so that relu hides no mistake and the sums do not cancel.
     cases = [
         (torch.rand(rows, terms), torch.rand(terms, columns)) for rows, terms, columns in sizes
     ]
     options = {**INTERPRETED, "lowerings": {aten.mm.default: watched(answer)}}
-    *short, long = (trace.graphs[0] for trace in compare(layer, cases, options=options))
-    for graph, (_, terms, _) in zip(short, sizes, strict=False):
+    graphs = [trace.graphs[0] for trace in compare(layer, cases, options=options)]
+    for graph, (_, terms, _) in zip(graphs[:-1], sizes[:-1], strict=True):
         require(not graph.fallbacks, f"A product with sums of {terms} terms was left to ATen.")
         require(
             len(graph.kernels) == 1,
             f"The values are right, but it takes {len(graph.kernels)} kernels."
             f"\n{graph.stages['schedule']}",
         )
-    require(long.fallbacks, "A product with sums of 17 terms should be left to ATen.")
+    require(graphs[-1].fallbacks, "A product with sums of 17 terms should be left to ATen.")
     return f"The product has fused with its neighbours.\n{graph.stages['schedule']}"
 
 
 def _formulas() -> dict[str, tuple[Value, bool]]:
-    """Each formula, and whether the exercise's table proves it. The others do go below zero."""
+    """Return formulas by their text, each with whether the exercise's table proves it at least 0.
+
+    Those that the table cannot prove really do go below zero, so no right answer accepts them.
+    """
     layout = Layout.dense([])
-    buffers = (Buffer(name, torch.float32, torch.device("cpu"), layout) for name in "xy")
-    x, y = (ops.load(buffer, ZERO) for buffer in buffers)
+    cpu = torch.device("cpu")
+    x = ops.load(Buffer("x", torch.float32, cpu, layout), ZERO)
+    y = ops.load(Buffer("y", torch.float32, cpu, layout), ZERO)
     exp, fabs = ops.exp, ops.fabs
     return {
         "x": (x, False),
@@ -104,8 +113,13 @@ def never_negative(answer: Callable[[Value], Any]) -> str:
 
     handler = watched(answer)
 
+    def relu(value: Value) -> Value:
+        if handler(value):
+            return value
+        return ops.maximum(value, 0)
+
     def lower_relu(x: TensorBox) -> TensorBox:
-        return elementwise(lambda value: value if handler(value) else ops.maximum(value, 0), x)
+        return elementwise(relu, x)
 
     def function(x: Tensor, y: Tensor) -> Tensor:
         return torch.relu(torch.relu(x - y) * x.exp() + y * y)
