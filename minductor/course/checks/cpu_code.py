@@ -1,4 +1,8 @@
-"""Checks for the chapter on CPU code. They read the generated code, and never time it."""
+"""This module checks the exercises on CPU code. It reads the generated code, and never times it.
+
+Numba hands a kernel to LLVM, which optimises it in a language of its own, *LLVM IR*. That shows
+whether a loop was *vectorised*, so that one instruction works on several numbers.
+"""
 
 import ctypes
 import inspect
@@ -21,20 +25,29 @@ from ...trace import explain
 from ..authorship import watched
 from ..checking import compare, describe, exercise, fail, require, samples
 
+# In LLVM IR, `%c = fadd <8 x float> %a, %b` adds eight pairs of numbers at once, and
+# `%c = fadd float %a, %b` adds one pair.
 VECTOR_ADDITION = re.compile(r"= fadd [a-z ]*<(?:vscale x )?(\d+) x float>")
 SCALAR_ADDITION = re.compile(r"^.* = fadd (?:[a-z]+ )*(?:float|double) .*$", re.MULTILINE)
+
+NAN_PADDING = 1024  # elements
+EXP2_TOLERANCE = 1e-6  # the largest relative error
 
 
 @exercise()
 def share_steps(answer: Callable[[int, int], Any]) -> str:
     answer = watched(answer)
     for steps, count in [(4, 2), (3, 2), (5, 4), (7, 4), (2, 2), (9, 1), (100, 7), (1000, 64)]:
-        _shares(answer, steps, count)
+        _checked_shares(answer, steps, count)
     used = []
 
     def launch(address: int, arguments: bytes, steps: int, count: int) -> int:
-        used.extend(shares := _shares(answer, steps, count))
-        return max(threads.Entry(address)(arguments, *share) for share in shares)
+        """Stand in for the thread pool, and run the learner's shares one after another."""
+        shares = _checked_shares(answer, steps, count)
+        used.extend(shares)
+        entry = threads.Entry(address)
+        statuses = [entry(arguments, start, stop) for start, stop in shares]
+        return max(statuses)
 
     before = torch.get_num_threads()
     torch.set_num_threads(3)
@@ -47,26 +60,35 @@ def share_steps(answer: Callable[[int, int], Any]) -> str:
     return f"A compiled softmax of 50 rows ran as {used}."
 
 
-def _shares(answer: Callable[[int, int], Any], steps: int, count: int) -> list[tuple[int, int]]:
+def _checked_shares(
+    answer: Callable[[int, int], Any], steps: int, count: int
+) -> list[tuple[int, int]]:
+    """Ask for each thread's `(start, stop)`, and require even shares that do each step once."""
     shares = answer(steps, count)
     case = f"\nshare_steps({steps}, {count}) returned {describe(shares)}"
     require(
         isinstance(shares, list)
         and len(shares) == count
-        and all(isinstance(s, tuple | list) and list(map(type, s)) == [int, int] for s in shares),
+        and all(_is_pair_of_integers(share) for share in shares),
         f"It should return a list with one pair of integers for each thread.{case}",
     )
-    done = [step for start, stop in shares for step in range(start, stop)]
-    for step in sorted({*done, *range(steps)}):
+    done: list[int] = []
+    for start, stop in shares:
+        done.extend(range(start, stop))
+    for step in sorted(set(done).union(range(steps))):
         require(0 <= step < steps, f"Step {step} does not exist: it is outside the tensor.{case}")
         require(step in done, f"No thread does step {step}.{case}")
         require(done.count(step) == 1, f"Two threads do step {step}.{case}")
-    lengths = [len(range(*share)) for share in shares]
+    lengths = [len(range(start, stop)) for start, stop in shares]
     require(
         max(lengths) - min(lengths) <= 1,
         f"The shares are uneven: one has {max(lengths)} steps, and one {min(lengths)}.{case}",
     )
     return [(start, stop) for start, stop in shares]
+
+
+def _is_pair_of_integers(value: Any) -> bool:
+    return isinstance(value, tuple | list) and [type(item) for item in value] == [int, int]
 
 
 class _RowSums(Target):
@@ -81,7 +103,7 @@ class _RowSums(Target):
     def run(self, x: torch.Tensor, out: torch.Tensor) -> None:
         rows, columns = x.shape
         # Whatever is read past the end is NaN, and so shows in the result.
-        padded = torch.cat([x.flatten(), torch.full((1024,), torch.nan)])
+        padded = torch.cat([x.flatten(), torch.full((NAN_PADDING,), torch.nan)])
         out.fill_(torch.nan)
         arguments = self.kernel._pack(padded.data_ptr(), out.data_ptr(), columns)
         self.kernel._entry(arguments, 1, rows)
@@ -104,7 +126,7 @@ def vectorise_sum(answer: Callable[..., int]) -> str:
     # Small whole numbers add up exactly, in any order.
     cases = [(torch.randint(1, 10, (3, columns)).float(),) for columns in (20, 64, 75, 1001)]
     compare(lambda x: x.sum(dim=1), cases, options={"target": _RowSums(kernel)})
-    widths = VECTOR_ADDITION.findall(llir)
+    widths = [int(width) for width in VECTOR_ADDITION.findall(llir)]
     require(
         widths,
         "The sums are right, but LLVM adds one float32 at a time. It needs an innermost loop in "
@@ -112,27 +134,32 @@ def vectorise_sum(answer: Callable[..., int]) -> str:
     )
     # LLVM may keep a vector loop for some lengths of row only, so see which loop runs.
     x = torch.ones(64, 2048)
-    singly = _count_scalar_additions(kernel, llir, x)
+    scalar_additions = _count_scalar_additions(kernel, llir, x)
     require(
-        singly < x.numel() / 2,
-        f"The sums are right, but in rows of {x.shape[1]} it makes {singly // len(x)} additions "
-        "a row one float32 at a time. No iteration of the innermost loop may use a total that "
-        "an earlier iteration has added to.",
+        scalar_additions < x.numel() / 2,
+        f"The sums are right, but in rows of {x.shape[1]} it makes {scalar_additions // len(x)} "
+        "additions a row one float32 at a time. No iteration of the innermost loop may use a total "
+        "that an earlier iteration has added to.",
     )
-    return f"LLVM adds {max(map(int, widths))} numbers with each instruction."
+    return f"LLVM adds {max(widths)} numbers with each instruction."
 
 
 def _count_scalar_additions(kernel: launcher.kernel, llir: str, x: torch.Tensor) -> int:
     """Run the optimised kernel on `x`, with a counter beside each addition of single floats."""
-    counter, numbers = ctypes.c_int64(), itertools.count()
+    counter = ctypes.c_int64()
+    numbers = itertools.count()  # every value in LLVM IR needs a name of its own
     address = f"ptr inttoptr (i64 {ctypes.addressof(counter)} to ptr)"
 
     def counted(addition: re.Match[str]) -> str:
+        """Put the LLVM IR for `counter += 1` before an addition."""
         name = f"%additions.{next(numbers)}"
-        return (
-            f"{name} = load volatile i64, {address}\n{name}.more = add i64 {name}, 1\n"
-            f"store volatile i64 {name}.more, {address}\n{addition[0]}"
-        )
+        lines = [
+            f"{name} = load volatile i64, {address}",
+            f"{name}.more = add i64 {name}, 1",
+            f"store volatile i64 {name}.more, {address}",
+            addition[0],
+        ]
+        return "\n".join(lines)
 
     symbol = f"counting_{uuid.uuid4().hex}"  # a process keeps every symbol that it has linked
     source = SCALAR_ADDITION.sub(counted, llir).replace("@entry(", f"@{symbol}(")
@@ -160,12 +187,17 @@ def polynomial_exp2(answer: Callable[[Value], Value]) -> str:
         )
         return result
 
-    x = torch.cat([torch.arange(-126.0, 128.0), torch.linspace(-0.5, 0.5, 1001)])
-    x = torch.cat([x, torch.linspace(-126, 127, 10_000)])
+    # From 2**-126 to 2**127, a float32 has its full precision.
+    whole_numbers = torch.arange(-126.0, 128.0)
+    near_zero = torch.linspace(-0.5, 0.5, 1001)
+    whole_range = torch.linspace(-126, 127, 10_000)
+    x = torch.cat([whole_numbers, near_zero, whole_range])
     options = {"lowerings": {torch.ops.aten.exp2.default: lowering}}
     trace = explain(torch.exp2, x, options=options)
     (kernel,) = trace.graphs[0].kernels
-    values = [value for body in bodies(kernel.plan.steps) for value in body.values]
+    values: list[Value] = []
+    for body in bodies(kernel.plan.steps):
+        values.extend(body.values)
     for value in values:
         require(
             ops.cost(value) < ops.exp.cost,
@@ -181,7 +213,7 @@ def polynomial_exp2(answer: Callable[[Value], Value]) -> str:
     for name, chosen in parts.items():
         worst = int(torch.where(chosen, errors, 0).argmax())
         require(
-            errors[worst] <= 1e-6,
+            errors[worst] <= EXP2_TOLERANCE,
             f"It is not accurate enough for {name}.\n"
             f"       x: {x[worst]:.9g}\nexpected: {expected[worst]:.9g}\n"
             f"  actual: {trace.result[worst]:.9g}\nThe relative error is {errors[worst]:.2g}.",

@@ -1,4 +1,8 @@
-"""Checks for the chapter on GPU code. Kernels run in Triton's interpreter, with bounds checks."""
+"""This module checks the exercises on GPU code, and needs no GPU to do so.
+
+A learner's kernel runs in Triton's interpreter, with a check on every address that it uses. It is
+then compiled for a GPU, but not run on one.
+"""
 
 import contextlib
 import linecache
@@ -23,7 +27,9 @@ from ...scheduler.plan import bodies
 from ..authorship import forbid, watched
 from ..checking import WrongAnswer, compare, describe, exercise, fail, require, samples
 
-XBLOCK, RBLOCK = 4, 16
+# A block is the part of a matrix that a kernel works on at once.
+XBLOCK = 4  # its rows
+RBLOCK = 16  # its columns
 
 
 class _OneAxis(Target):
@@ -60,7 +66,7 @@ def flatten_loops(answer: Callable[..., Any]) -> str:
 
     for sizes in [(3,), (2, 3), (2, 3, 4)]:
         x = loop_var("x", sympy.Integer(math.prod(sizes)))
-        index = recover(x, list(map(sympy.Integer, sizes)))
+        index = recover(x, [sympy.Integer(size) for size in sizes])
         for value in range(math.prod(sizes)):
             number = sympy.Integer(value)
             actual = [i.xreplace(dict.fromkeys(variables(i), number)) for i in index]
@@ -78,17 +84,22 @@ def flatten_loops(answer: Callable[..., Any]) -> str:
 
 
 class _RowKernel(Target):
-    """Gives a plan over the rows of one matrix the body that `write` makes for it."""
+    """Runs the learner's Triton code in place of a kernel that works on each row of a matrix.
+
+    `write(plan, rows, columns)` returns the text of the kernel's body.
+    """
 
     def __init__(self, write: Callable[[KernelPlan, int, int], str]) -> None:
         self.write = write
         self.kernels: list[Any] = []
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
-        (inner, *_) = (step.var for step in plan.steps if isinstance(step, Loop))
-        rows, columns = int(iterations(plan.outer)), int(inner.size)
+        inner_loops = [step for step in plan.steps if isinstance(step, Loop)]
+        rows = int(iterations(plan.outer))
+        columns = int(inner_loops[0].var.size)
         body = self.write(plan, rows, columns)
-        self.kernels.append(kernel := _kernel_from(body))
+        kernel = _kernel_from(body)
+        self.kernels.append(kernel)
 
         def run(x: torch.Tensor, out: torch.Tensor) -> None:
             out.fill_(torch.nan)  # so that an element which is never written cannot be right
@@ -106,7 +117,7 @@ def _kernel_from(body: str) -> Any:
     header = "def kernel(in_x, out, XBLOCK: tl.constexpr, RBLOCK: tl.constexpr):\n"
     source = header + textwrap.indent(body, "    ") + "\n"
     filename = f"<your kernel {abs(hash(source))}>"  # Triton reads a kernel's source back
-    linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     namespace: dict[str, Any] = {"__name__": "your_kernel", "tl": tl}
     try:
         exec(compile(source, filename, "exec"), namespace)
@@ -118,20 +129,22 @@ def _kernel_from(body: str) -> Any:
 
 @contextlib.contextmanager
 def _checking_addresses(x: torch.Tensor, out: torch.Tensor) -> Iterator[None]:
-    """Stop an access outside the tensors before it happens. The interpreter would make it."""
+    """Fail a load or a store outside its tensor, which Triton's interpreter would carry out."""
     from triton.runtime.errors import InterpreterError
     from triton.runtime.interpreter import InterpreterBuilder
 
     problems: list[str] = []
 
     def checked(method: str, mask_at: int, verb: str, name: str, tensor: torch.Tensor) -> Any:
+        """Patch one of the interpreter's methods. After the pointers, `args[mask_at]` is a mask."""
         original = getattr(InterpreterBuilder, method)
 
         def access(builder: Any, pointers: Any, *args: Any, **kwargs: Any) -> Any:
             if pointers.data.size > XBLOCK * RBLOCK:
                 problems.append(f"It {verb} more than `XBLOCK * RBLOCK` elements at once")
-            for address in map(int, pointers.data[args[mask_at].data.astype(bool)]):
-                element = (address - tensor.data_ptr()) // tensor.itemsize
+            mask = args[mask_at].data.astype(bool)
+            for address in pointers.data[mask]:
+                element = (int(address) - tensor.data_ptr()) // tensor.itemsize
                 if not 0 <= element < tensor.numel():
                     problems.append(
                         f"It {verb} element {element} of `{name}`, which has only {tensor.numel()}"
@@ -155,7 +168,7 @@ def _checking_addresses(x: torch.Tensor, out: torch.Tensor) -> Iterator[None]:
 
 
 def _compile_for_a_gpu(kernel: Any) -> None:
-    """The interpreter accepts code that the compiler does not."""
+    """Require the kernel to compile, since the interpreter accepts code that the compiler won't."""
     from triton.compiler import CompilationError
 
     try:
@@ -170,8 +183,9 @@ def mend_mask(answer: str) -> str:
     body = textwrap.dedent(answer).strip()
     target = _RowKernel(lambda _, rows, columns: f"rows = {rows}\ncolumns = {columns}\n{body}")
     shapes = [(4, 16), (4, 10), (6, 16), (9, 13)]
-    # In the last, a large stand-in such as -1000 is not as good as minus infinity.
-    cases = [*map(samples, shapes), (torch.randn(9, 15) - 1e6,)]
+    cases = [samples(shape) for shape in shapes]
+    # These values catch a kernel that fills masked lanes with, say, -1000 for minus infinity.
+    cases.append((torch.randn(9, 15) - 1e6,))
     for case in cases:
         compare(lambda x: x.softmax(dim=1), [case], options={"target": target})
     _compile_for_a_gpu(target.kernels[-1])
@@ -184,7 +198,10 @@ def emit_reduction(answer: Callable[[str, int, int], Sequence[str]]) -> str:
     answer = watched(answer)
 
     def write(plan: KernelPlan, rows: int, columns: int) -> str:
-        (kind,) = (s.mode for body in bodies(plan.steps) for s in body.stores if s.mode)
+        kinds = []
+        for body in bodies(plan.steps):
+            kinds += [store.mode for store in body.stores if store.mode]
+        (kind,) = kinds
         lines = answer(kind, rows, columns)
         require(
             isinstance(lines, list) and lines and all(isinstance(line, str) for line in lines),
@@ -195,7 +212,8 @@ def emit_reduction(answer: Callable[[str, int, int], Sequence[str]]) -> str:
     target = _RowKernel(write)
     # Every row has one sign, so that a zero in a masked lane changes a maximum or a minimum.
     signs = torch.tensor([1.0, -1.0]).repeat(3)[:, None]
-    whole, ragged = torch.rand(4, 32) + 1, (torch.rand(6, 37) + 1) * signs * 1e6
+    whole = torch.rand(4, 32) + 1  # a whole number of blocks
+    ragged = (torch.rand(6, 37) + 1) * signs * 1e6  # its last blocks need masks
     reductions = {
         "sum": (lambda x: x.sum(dim=1), [(whole,), (ragged,)]),
         "max": (lambda x: x.amax(dim=1), [(ragged,)]),
