@@ -1,8 +1,13 @@
-"""Checks for the chapter on the wrapper. Each answer's plan is put into the generated wrapper."""
+"""This module checks the exercises on the wrapper and memory.
+
+The *wrapper* is the generated function that allocates buffers and runs the *tasks*, which are
+kernels and calls to ATen. Each answer plans the wrapper's memory. A check first proves that the
+plan is safe and good enough, and then runs wrappers that follow it.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -16,9 +21,16 @@ from ..authorship import watched
 from ..checking import compare, describe, exercise, require, samples
 
 OPTIONS = {"target": "interpreter", "buffer_reuse": False}
-ARENA_SLACK = 1.1
+ARENA_SLACK = 1.1  # an arena may be this many times the most that is ever alive at once
 
-Lifetime = tuple[str, int, int, int]  # a buffer's name, its size, its first task and its last
+
+class _Lifetime(NamedTuple):
+    """A buffer is alive from task `first` to task `last`, both included."""
+
+    name: str
+    size: int  # in elements
+    first: int
+    last: int
 
 
 def _layers(x: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
@@ -50,25 +62,59 @@ def _editing_plans(edit: Callable[[Sequence[Task], Program, MemoryPlan], None]) 
     return mock.patch.object(schedule, "plan_memory", planning)
 
 
-def _lifetimes(plan: MemoryPlan) -> dict[Buffer, Lifetime]:
-    """Of the buffers that the wrapper allocates. An output outlives the last task."""
-    last = {buffer: position for position, dying in enumerate(plan.free) for buffer in dying}
-    return {
-        buffer: (buffer.name, int(buffer.layout.numel), first, last.get(buffer, len(plan.free)))
-        for first, born in enumerate(plan.allocate)
-        for buffer in born
-    }
+def _freed_after(plan: MemoryPlan) -> dict[Buffer, int]:
+    """Map each buffer that the plan frees to the position of its last task."""
+    positions = {}
+    for position, dying in enumerate(plan.free):
+        for buffer in dying:
+            positions[buffer] = position
+    return positions
 
 
-def _most_alive(lifetimes: Sequence[Lifetime]) -> int:
-    return max(
-        sum(size for _, size, first, last in lifetimes if first <= moment <= last)
-        for _, _, moment, _ in lifetimes
-    )
+def _lifetimes(plan: MemoryPlan) -> dict[Buffer, _Lifetime]:
+    """Return the lifetime of each buffer that the wrapper allocates, in order of `first`."""
+    freed_after = _freed_after(plan)
+    lifetimes = {}
+    for first, born in enumerate(plan.allocate):
+        for buffer in born:
+            last = freed_after.get(buffer, len(plan.free))  # an output outlives the last task
+            lifetimes[buffer] = _Lifetime(buffer.name, int(buffer.layout.numel), first, last)
+    return lifetimes
+
+
+def _as_tuples(lifetimes: Sequence[_Lifetime]) -> list[tuple[Any, ...]]:
+    """Return plain tuples, which are what an answer is given and what feedback shows."""
+    return [tuple(lifetime) for lifetime in lifetimes]
+
+
+def _most_alive(lifetimes: Sequence[_Lifetime]) -> int:
+    """Return the most elements that are alive at once."""
+    totals = []
+    for newest in lifetimes:  # the total can rise only when a buffer is made
+        alive = [other for other in lifetimes if other.first <= newest.first <= other.last]
+        totals.append(sum(other.size for other in alive))
+    return max(totals)
+
+
+def _fewest_allocations(lifetimes: Sequence[_Lifetime]) -> int:
+    """Count the allocations of a best plan: for each size, as many as are alive at once."""
+    count = 0
+    for size in {lifetime.size for lifetime in lifetimes}:
+        same_size = [lifetime for lifetime in lifetimes if lifetime.size == size]
+        count += _most_alive(same_size) // size
+    return count
 
 
 def _case(given: Sequence[Any], result: Any) -> str:
-    return "\n".join(["\nIt was given:", *(f"  {item}" for item in given), f"It returned {result}"])
+    """Describe a call of the answer, in lines to go at the end of feedback."""
+    text = "\nIt was given:"
+    for item in given:
+        text += f"\n  {item}"
+    return f"{text}\nIt returned {result}"
+
+
+def _names(buffers: Sequence[Buffer]) -> list[str]:
+    return [buffer.name for buffer in buffers]
 
 
 @exercise()
@@ -76,19 +122,20 @@ def plan_frees(answer: Callable[..., Any]) -> str:
     answer = watched(answer)
 
     def edit(tasks: Sequence[Task], program: Program, plan: MemoryPlan) -> None:
-        buffers = {b.name: b for task in tasks for b in (*task.reads, *task.writes)}
-        given = [([b.name for b in t.reads], [b.name for b in t.writes]) for t in tasks]
-        outputs = [buffer.name for buffer in buffers_in(program.outputs)]
-        frees = answer([(list(reads), list(writes)) for reads, writes in given], list(outputs))
-        case = _case([*(f"task {k}: {t}" for k, t in enumerate(given)), f"{outputs=}"], frees)
+        given = [(_names(task.reads), _names(task.writes)) for task in tasks]
+        outputs = _names(buffers_in(program.outputs))
+        lines = [f"task {position}: {names}" for position, names in enumerate(given)]
+        lines.append(f"outputs={outputs}")
+        frees = answer(given, list(outputs))  # a copy, in case the answer changes it
+        case = _case(lines, frees)
         require(
             isinstance(frees, list)
             and len(frees) == len(tasks)
             and all(isinstance(names, list | set | tuple) for names in frees),
             f"It should return a list of names for each task.{case}",
         )
-        right = {buffer.name: k for k, dying in enumerate(plan.free) for buffer in dying}
-        freed = [name for names in frees for name in names]
+        right = {buffer.name: position for buffer, position in _freed_after(plan).items()}
+        freed = list(itertools.chain.from_iterable(frees))
         for position, names in enumerate(frees):
             for name in names:
                 require(name not in outputs, f"It frees `{name}`, which is an output.{case}")
@@ -99,7 +146,11 @@ def plan_frees(answer: Callable[..., Any]) -> str:
                 require(freed.count(name) == 1, f"It frees `{name}` twice.{case}")
         for name in right:
             require(name in freed, f"It never frees `{name}`.{case}")
-        plan.free = [[buffers[name] for name in names] for names in frees]
+
+        buffers = {buffer.name: buffer for buffer in _freed_after(plan)}
+        plan.free = []
+        for names in frees:
+            plan.free.append([buffers[name] for name in names])
 
     with _editing_plans(edit):
         compare(lambda x, w: x.cos() @ w + x, [samples((4, 8), (8, 8))], options=OPTIONS)
@@ -117,29 +168,37 @@ def plan_reuse(answer: Callable[..., Any]) -> str:
     def edit(tasks: Sequence[Task], program: Program, plan: MemoryPlan) -> None:
         lifetimes = _lifetimes(plan)
         given = list(lifetimes.values())
-        reuses = answer(list(given))
-        case, named = _case(given, reuses), {lifetime[0]: lifetime for lifetime in given}
+        reuses = answer(_as_tuples(given))
+        case = _case(_as_tuples(given), reuses)
+        named = {lifetime.name: lifetime for lifetime in given}
+
+        def is_name(value: Any) -> bool:
+            return isinstance(value, str) and value in named
+
         require(
             isinstance(reuses, dict)
-            and all(isinstance(n, str) and n in named for n in (*reuses, *reuses.values())),
+            and all(is_name(new) and is_name(dead) for new, dead in reuses.items()),
             f"It should return a dict from names of buffers to names of buffers.{case}",
         )
         for new, dead in reuses.items():
-            (_, size, first, _), (_, room, _, last) = named[new], named[dead]
             takes = f"`{new}` takes over `{dead}`"
-            require(size == room, f"{takes}, which has another size.{case}")
-            require(last < first, f"{takes}, which is still alive at task {first}.{case}")
+            first = named[new].first
+            require(named[new].size == named[dead].size, f"{takes}, which has another size.{case}")
+            require(
+                named[dead].last < first, f"{takes}, which is still alive at task {first}.{case}"
+            )
             require(
                 list(reuses.values()).count(dead) == 1,
                 f"`{dead}` is handed on twice. After the first time, it has a new name.{case}",
             )
-        sizes = {size for _, size, _, _ in given}
-        fewest = sum(_most_alive([b for b in given if b[1] == size]) // size for size in sizes)
+        fewest = _fewest_allocations(given)
         made = len(given) - len(reuses)
         require(made == fewest, f"It is safe, but makes {made} allocations, not {fewest}.{case}")
+
         buffers = {buffer.name: buffer for buffer in lifetimes}
         plan.reuses = {buffers[new]: buffers[dead] for new, dead in reuses.items()}
-        plan.free = [[b for b in dying if b.name not in reuses.values()] for dying in plan.free]
+        for position, dying in enumerate(plan.free):  # a buffer that is handed on is not freed
+            plan.free[position] = [buffer for buffer in dying if buffer.name not in reuses.values()]
         saved.append(len(reuses))
 
     with _editing_plans(edit):
@@ -154,37 +213,49 @@ def plan_arena(answer: Callable[..., Any]) -> str:
     ratios = []
 
     def edit(tasks: Sequence[Task], program: Program, plan: MemoryPlan) -> None:
-        lifetimes = {b: life for b, life in _lifetimes(plan).items() if life[3] < len(tasks)}
+        lifetimes = {}
+        for buffer, lifetime in _lifetimes(plan).items():
+            if lifetime.last < len(tasks):  # an output must outlive the arena
+                lifetimes[buffer] = lifetime
         given = list(lifetimes.values())
-        offsets = answer(list(given))
-        case = _case(given, offsets)
+        offsets = answer(_as_tuples(given))
+        case = _case(_as_tuples(given), offsets)
         require(isinstance(offsets, dict), f"It should return a dict, not {describe(offsets)}.")
-        for name, *_ in given:
+        for lifetime in given:
+            name = lifetime.name
             require(
                 type(offsets.get(name)) is int and offsets[name] >= 0,
                 f"`{name}` needs an offset that is a whole number, and not negative.{case}",
             )
-        for (a, a_size, _, a_last), (b, b_size, b_first, _) in itertools.combinations(given, 2):
-            apart = offsets[a] + a_size <= offsets[b] or offsets[b] + b_size <= offsets[a]
+        ends = {lifetime.name: offsets[lifetime.name] + lifetime.size for lifetime in given}
+        for older, newer in itertools.combinations(given, 2):
+            a, b = older.name, newer.name
+            apart = ends[a] <= offsets[b] or ends[b] <= offsets[a]
             require(
-                apart or a_last < b_first,
-                f"`{a}` and `{b}` overlap, and both are alive at task {b_first}.{case}",
+                apart or older.last < newer.first,
+                f"`{a}` and `{b}` overlap, and both are alive at task {newer.first}.{case}",
             )
-        length, least = max(offsets[name] + size for name, size, _, _ in given), _most_alive(given)
+        length = max(ends.values())
+        least = _most_alive(given)
         require(
             length <= ARENA_SLACK * least,
             f"It is safe, but needs {length} elements where at most {least} are alive.{case}",
         )
+
         arena = torch.full((length,), torch.nan)
         for buffer in lifetimes:
-            size, stride = (list(map(int, ns)) for ns in (buffer.layout.size, buffer.layout.stride))
+            size = [int(number) for number in buffer.layout.size]
+            stride = [int(number) for number in buffer.layout.stride]
             slices[buffer] = arena.as_strided(size, stride, offsets[buffer.name])
         ratios.append(length / least)
 
     empty = WrapperPrinter.empty
 
     def from_arena(printer: WrapperPrinter, buffer: Buffer) -> str:
-        return printer.keep(slices[buffer]) if buffer in slices else empty(printer, buffer)
+        """Have the wrapper use a buffer's slice of the arena, where it would allocate."""
+        if buffer in slices:
+            return printer.keep(slices[buffer])
+        return empty(printer, buffer)
 
     with _editing_plans(edit), mock.patch.object(WrapperPrinter, "empty", from_arena):
         _compile_examples()
