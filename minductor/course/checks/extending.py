@@ -1,6 +1,9 @@
-"""Checks for the chapter on extending the compiler."""
+"""This module checks the exercises on extending the compiler.
 
-import functools
+Its custom operators stand for a library's, which the compiler cannot see inside. A call to one is a
+*fallback* until the learner's extension says how to compute it.
+"""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +16,9 @@ from ...options import Options
 from ...trace import Trace
 from ..authorship import watched
 from ..checking import compare, describe, exercise, fail, require, require_close, samples
+
+# The names that a trace may give to a matrix product that is left to ATen.
+PRODUCTS = {"aten.mm"} | {f"aten.mm.{overload}" for overload in torch.ops.aten.mm.overloads()}
 
 
 @torch.library.custom_op("minductor_exercises::soft_cap", mutates_args=())
@@ -29,7 +35,8 @@ def _windows(x: Tensor, starts: Tensor, width: int) -> Tensor:
     places = starts[:, None] + torch.arange(width)
     if places.min() < 0 or places.max() > x.shape[1] - 1:
         raise IndexError("a window reaches outside its row")
-    below, above = (x.gather(1, rounded.long()) for rounded in (places.floor(), places.ceil()))
+    below = x.gather(1, places.floor().long())
+    above = x.gather(1, places.ceil().long())
     return torch.lerp(below, above, (places % 1).to(x.dtype))
 
 
@@ -73,7 +80,8 @@ class _Routine:
 
 @exercise()
 def swap_a_subgraph(answer: Callable[..., Any]) -> str:
-    answer, routine = watched(answer), _Routine()
+    answer = watched(answer)
+    routine = _Routine()
 
     def your_pass(graph: fx.Graph) -> None:
         answer(graph, routine)
@@ -93,7 +101,7 @@ def swap_a_subgraph(answer: Callable[..., Any]) -> str:
         f"The graph had two products with a relu after them, but the routine ran {routine.calls} "
         f"times.\n{graph.stages['simplified']}",
     )
-    left = [fallback for fallback in graph.fallbacks if "aten.mm" in fallback.operator]
+    left = [fallback for fallback in graph.fallbacks if fallback.operator in PRODUCTS]
     require(not left, f"ATen still computes a product.\n{graph.stages['simplified']}")
 
     doubles = [tensor.double() for tensor in arguments]
@@ -103,14 +111,15 @@ def swap_a_subgraph(answer: Callable[..., Any]) -> str:
     ]:
         (graph,) = compare(function, [case], options=options)[0].graphs
         require(
-            all("aten.mm" in fallback.operator for fallback in graph.fallbacks),
+            all(fallback.operator in PRODUCTS for fallback in graph.fallbacks),
             f"A product that {why} should be left alone.\n{graph.stages['simplified']}",
         )
 
-    # One graph, called again with other values: a check made while compiling would not see them.
+    # Call one graph again with other values, which a check made while compiling would not see.
     with compiled_afresh(layers, backend, Options(**options), dynamic=False) as compiled:
         for place, value in [(0, 1.0), (0, torch.nan), (1, torch.inf), (0, 2.0)]:
-            case, routine.calls = [tensor.clone() for tensor in arguments], 0
+            routine.calls = 0
+            case = [tensor.clone() for tensor in arguments]
             case[place][0, 0] = value
             require_close(compiled(*case), layers(*case), inputs=case)
         require(routine.calls == 2, "Once the values are finite again, the routine should run.")
@@ -124,11 +133,13 @@ def checked_lowering(answer: Callable[..., Any]) -> str:
 
     lowerings = {torch.ops.minductor_exercises.windows: watched(answer)}
     options: dict[str, Any] = {"lowerings": lowerings, "target": "interpreter"}
-    (x,), starts = samples((2, 5)), torch.tensor([0, 2])
-    try_on = functools.partial(compare, function, options=options)
+    (x,) = samples((2, 5))
+    starts = torch.tensor([0, 2])
     for case, dynamic in [((x, starts), False), ((x, starts.int()), True)]:
-        _require_one_kernel(try_on([case], dynamic=dynamic)[0], f"on {describe(case)}")
-    try_on([(x, torch.tensor([0.5, 1.25]))])
+        (trace,) = compare(function, [case], options=options, dynamic=dynamic)
+        _require_one_kernel(trace, f"on {describe(case)}")
+    # The library interpolates when a start is a fraction, so the lowering should decline this.
+    compare(function, [(x, torch.tensor([0.5, 1.25]))], options=options)
 
     with compiled_afresh(function, backend, Options(**options), dynamic=False) as compiled:
         for bad in ([0, 3], [-1, 0], [5, 0]):

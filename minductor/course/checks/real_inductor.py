@@ -1,4 +1,8 @@
-"""Checks for the chapter on real Inductor. They stop it before it builds, so they need no C++."""
+"""This module checks the exercises on real Inductor.
+
+Each check stops Inductor before it builds anything, and so needs no C++ compiler. Where results
+matter, `_Evaluator` runs Inductor's loops in Python.
+"""
 
 import collections
 import contextlib
@@ -15,6 +19,7 @@ from torch import Tensor
 
 from ...comparison import compare_with_inductor
 from ...comparison.report import Side
+from ...torch_internals.modes import disable_current_modes
 from ..authorship import forbid, watched
 from ..checking import describe, exercise, require, require_close, samples
 
@@ -24,6 +29,7 @@ aten = torch.ops.aten
 
 
 def _inductor_side(function: Callable[..., Any], arguments: Sequence[Tensor]) -> Side:
+    """Compile with Inductor and return what it made, or fail with its reason."""
     options = {"target": "interpreter"}
     side = compare_with_inductor(function, *arguments, options=options).graphs[0].inductor
     reason = side.note.partition("\n  target:")[0]  # the rest lists every argument's IR, twice
@@ -51,12 +57,15 @@ def _visit_operations(
 
     with config.patch(_pre_fusion_custom_pass=before_fusion):
         _inductor_side(function, arguments)
-    for error in errors:
-        raise error
+    if errors:
+        raise errors[0]
 
 
-def _indices(ranges: Sequence[Any]) -> Iterator[list[Any]]:
-    return map(list, itertools.product(*(map(sympy.Integer, range(int(n))) for n in ranges)))
+def _indices(sizes: Sequence[Any]) -> Iterator[list[Any]]:
+    """Yield each index, as sympy's integers. Sizes [2, 2] give [0, 0], [0, 1], [1, 0], [1, 1]."""
+    ranges = [range(int(size)) for size in sizes]
+    for index in itertools.product(*ranges):
+        yield [sympy.Integer(number) for number in index]
 
 
 class _Evaluator:
@@ -80,9 +89,19 @@ class _Evaluator:
             for index in _indices(loops.get_size()):
                 for term in _indices(loops.get_reduction_size()):
                     self.loaded = set()
-                    store(*([index, term] if loops.get_reduction_type() else [index]))
+                    if loops.get_reduction_type():
+                        store(index, term)
+                    else:
+                        store(index)
                     loads.update(name for name, _ in self.loaded)
         return loads
+
+    def stored_tensor(self, buffer: Any, output: Any) -> Tensor:
+        """Gather what was stored in `buffer` into a tensor with the size of `output`."""
+        stored = self.memory[buffer.get_name()]
+        position_of = buffer.make_indexer()
+        elements = [stored[int(position_of(index))] for index in _indices(output.get_size())]
+        return torch.stack(elements).view([int(size) for size in output.get_size()])
 
     def load(self, name: str, index: Any) -> Any:
         require(int(index) in self.memory[name], f"It loads {name}[{index}], which does not exist.")
@@ -106,6 +125,7 @@ class _Evaluator:
         return value.to(dtype)
 
     def __getattr__(self, op: str) -> Any:
+        """Compute any other op with the function of its name, such as `operator.mul`."""
         return getattr(operator, op, None) or getattr(torch, op)
 
 
@@ -134,19 +154,20 @@ def read_a_log(answer: Callable[[str], Any]) -> str:
         groups = answer(text)
         require(
             isinstance(groups, list | tuple)
-            and all(isinstance(g, set | frozenset) for g in groups),
+            and all(isinstance(group, set | frozenset) for group in groups),
             f"It should return a list of sets, not {describe(groups)}.",
         )
-        for name, count in collections.Counter(itertools.chain(*groups)).items():
+        for name, count in collections.Counter(itertools.chain.from_iterable(groups)).items():
             require(count == 1, f"{name} is in more than one of the groups.\n{groups}")
-        expected = [sorted(g.operations) for g in side.groups if len(g.operations) > 1]
+        expected = [sorted(group.operations) for group in side.groups if len(group.operations) > 1]
         actual = [sorted(group) for group in groups]
-        steps = [line.partition("] fusing ")[2] for line in text.splitlines()]
-        require(
-            sorted(actual) == sorted(expected),
-            f"Those are not the groups Inductor made.\nexpected: {expected}\n  actual: {actual}"
-            + "".join(f"\nThe log says: fusing {step}" for step in steps if step),
-        )
+        feedback = "Those are not the groups Inductor made."
+        feedback += f"\nexpected: {expected}\n  actual: {actual}"
+        for line in text.splitlines():
+            _, _, step = line.partition("] fusing ")
+            if step:
+                feedback += f"\nThe log says: fusing {step}"
+        require(sorted(actual) == sorted(expected), feedback)
     return f"The last log had {len(text.splitlines())} lines, for {len(expected)} groups."
 
 
@@ -182,8 +203,8 @@ def count_loads(answer: Callable[[Any], Any]) -> str:
 
 
 def _real_tensors() -> Any:
-    """While Inductor compiles, a tensor that we computed would be a fake one."""
-    return torch.utils._python_dispatch._disable_current_modes()
+    """Return a `with` block in which tensors have values. While Inductor compiles, none do."""
+    return disable_current_modes()
 
 
 @exercise()
@@ -207,10 +228,14 @@ def _try_addbmm(arguments: Sequence[Tensor], is_lowered: bool, **scales: Any) ->
     def function(x: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return torch.addbmm(x, left, right, **scales)
 
-    expected, case = function(*arguments), f"{describe(arguments)} {scales or ''}".strip()
-    evaluators: list[_Evaluator] = []
+    expected = function(*arguments)
+    case = describe(arguments)
+    if scales:
+        case += f" {scales}"
+    evaluator: _Evaluator | None = None  # it can be made only while Inductor has a graph
 
     def visit(operation: Any) -> None:
+        nonlocal evaluator
         if isinstance(operation, ir.MultiOutput):
             return  # it names the result of a call
         if not is_lowered:
@@ -220,13 +245,12 @@ def _try_addbmm(arguments: Sequence[Tensor], is_lowered: bool, **scales: Any) ->
             return
         require(isinstance(operation, ir.ComputedBuffer), f"It was left to ATen on {case}.")
         with _real_tensors():
-            evaluators[:] = evaluators or [_Evaluator(arguments)]
-            evaluators[0].run(operation)
+            if evaluator is None:
+                evaluator = _Evaluator(arguments)
+            evaluator.run(operation)
             (output,) = V.graph.graph_outputs
             if operation.get_name() == output.get_name():
-                stored, position = evaluators[0].memory[output.get_name()], operation.make_indexer()
-                elements = [stored[int(position(index))] for index in _indices(output.get_size())]
-                actual = torch.stack(elements).view([int(n) for n in output.get_size()])
+                actual = evaluator.stored_tensor(operation, output)
                 require_close(actual, expected, inputs=arguments)
 
     _visit_operations(function, arguments, visit)

@@ -1,4 +1,4 @@
-"""Checks for the chapter on real models."""
+"""This module checks the exercises on real models: reading a profile, and finding a bug."""
 
 import functools
 import math
@@ -24,15 +24,13 @@ def amdahl(answer: Callable[..., Any]) -> str:
     def layers(x: torch.Tensor) -> torch.Tensor:
         return (x @ x).relu().softmax(-1) @ x
 
-    measured = explain(layers, *samples((16, 16)), options={"target": "interpreter"}).profile(1)
+    (x,) = samples((16, 16))
+    measured = explain(layers, x, options={"target": "interpreter"}).profile(1)
     # Round times make the feedback easy to follow. The real ones come last.
     times = zip(measured, (0.004, 0.002, 0.004), strict=True)
     simple = Profile(tuple(replace(row, seconds=seconds) for row, seconds in times))
-    for profile, kind, factor in (
-        (simple, "kernel", 2),
-        (simple, "aten", 4),
-        (measured, "aten", 9),
-    ):
+    cases = [(simple, "kernel", 2), (simple, "aten", 4), (measured, "aten", 9)]
+    for profile, kind, factor in cases:
         share = sum(row.seconds for row in profile if row.kind == kind) / profile.seconds
         expected = 1 / (1 - share + share / factor)
         actual = answer(profile, lambda row, kind=kind: row.kind == kind, factor)
@@ -75,7 +73,7 @@ def bisect_lowerings(answer: Callable[..., Any]) -> str:
         return sum(function(x) for function in functions)
 
     (x,) = samples((9,))
-    allowed = math.ceil(math.log2(len(names)))
+    allowed = math.ceil(math.log2(len(names)))  # each try can rule out half of the suspects
     tries: list[Any] = []
 
     def is_right(some: Any) -> bool:
@@ -86,8 +84,10 @@ def bisect_lowerings(answer: Callable[..., Any]) -> str:
         return torch.allclose(result, model(x), atol=1e-5)
 
     for bad in ("expm1", "sin", "erf"):
-        scalar = {name: ops.neg if name == bad else getattr(ops, name) for name in names}
-        lowerings = {getattr(aten, n): functools.partial(elementwise, scalar[n]) for n in names}
+        lowerings = {}
+        for name in names:
+            scalar_op = ops.neg if name == bad else getattr(ops, name)
+            lowerings[getattr(aten, name)] = functools.partial(elementwise, scalar_op)
         tries.clear()
         culprit = answer(lowerings, is_right)
         require(

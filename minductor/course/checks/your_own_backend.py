@@ -1,4 +1,8 @@
-"""Checks for the chapter on targets, devices and hand-offs."""
+"""This module checks the exercises on writing a back end of your own.
+
+A *target* turns the plan of each kernel into code that runs. A *hand-off* gives a whole graph to
+another program instead.
+"""
 
 import functools
 import importlib
@@ -24,11 +28,12 @@ from ...trace import explain
 from ..authorship import forbid, watched
 from ..checking import WrongAnswer, compare, exercise, fail, require, require_close, samples
 
+# The groups of conformance cases that the capstone's target must pass.
 CORE = ("pointwise", "views", "reductions", "passes", "masks", "gathers")
 
 
 class _Misreading(interpreter.InterpreterTarget):
-    """It is right, except about one kind of value."""
+    """A target with a bug: it passes each value through `misread`, and interprets the result."""
 
     def __init__(self, misread: Callable[[Value], Value]) -> None:
         self.misread = misread
@@ -39,23 +44,31 @@ class _Misreading(interpreter.InterpreterTarget):
 
 
 def _from_zero(value: Value) -> Value:
+    """Start a maximum from zero, where it should start from minus infinity."""
     is_start = value.op == "constant" and value.number == -torch.inf
     return ops.constant(0, value.dtype) if is_start else value
 
 
 def _truncating(value: Value) -> Value:
+    """Round a division towards zero, as C does, so that `-7 // 2` gives -3 and not -4."""
     if value.op != "floordiv":
         return value
-    return value + ops.to_dtype((value < 0) & ops.ne(ops.mod(*value.args), 0), value.dtype)
+    dividend, divisor = value.args
+    was_rounded_away = (value < 0) & ops.ne(ops.mod(dividend, divisor), 0)
+    return value + ops.to_dtype(was_rounded_away, value.dtype)
 
 
 class _Copying(interpreter.InterpreterTarget):
+    """A target with a bug: it makes its inputs contiguous, but indexes with their old strides."""
+
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
         run = super().emit(plan, options).objects[plan.name]
 
         def launch(*tensors: Tensor) -> None:
-            pairs = zip(plan.buffers, tensors, strict=True)
-            run(*(x if buffer in plan.writes else x.contiguous() for buffer, x in pairs))
+            arguments = []
+            for buffer, tensor in zip(plan.buffers, tensors, strict=True):
+                arguments.append(tensor if buffer in plan.writes else tensor.contiguous())
+            run(*arguments)
 
         return KernelCode.calling(launch, plan, "")
 
@@ -88,11 +101,12 @@ def catch_the_bugs(answer: Any) -> str:
 
 
 def _run_records(records: Any, *inputs: Tensor) -> list[Tensor]:
-    """The other side of the hand-off. It has the data alone, and no graph."""
+    """Run the records, as the program on the other side of a hand-off would, with no graph."""
     values: dict[str, Any] = {}
     waiting = list(inputs)
 
     def meaning(data: Any) -> Any:
+        """Replace each `{"node": name}` by its value, and each `{"dtype": name}` by the dtype."""
         if isinstance(data, list):
             return [meaning(item) for item in data]
         if not isinstance(data, dict):
@@ -112,15 +126,18 @@ def _run_records(records: Any, *inputs: Tensor) -> list[Tensor]:
             continue
         kwargs = {key: meaning(data) for key, data in record["kwargs"].items()}
         try:
-            is_getitem = name == "getitem"
-            function = operator.getitem if is_getitem else operator.attrgetter(name)(torch.ops)
+            if name == "getitem":
+                function = operator.getitem
+            else:  # "aten.add.Tensor" stands for `torch.ops.aten.add.Tensor`
+                function = operator.attrgetter(name)(torch.ops)
             values[record["name"]] = function(*args, **kwargs)
         except Exception as error:
             fail(f"The other side could not run this record.\n{record}\n{error}")
     fail('There is no "output" record.')
 
 
-def _as_json(records: Any) -> Any:
+def _through_json(records: Any) -> Any:
+    """Write the records as JSON and read them back, so that only plain data gets across."""
     keys = {"name", "operator", "args", "kwargs"}
     require(
         isinstance(records, list) and all(isinstance(r, dict) and set(r) == keys for r in records),
@@ -139,14 +156,16 @@ def plain_data(answer: Callable[..., Any]) -> str:
     to_records = watched(answer)
 
     def hand_off(graph: fx.Graph) -> None:
-        engine = functools.partial(_run_records, _as_json(to_records(graph)))
+        """Make the graph return the results of one call, which runs the learner's records."""
+        engine = functools.partial(_run_records, _through_json(to_records(graph)))
         output = graph.output_node()
         results = output.all_input_nodes
         fallback = make_fallback(engine, fake=lambda *_: [node.meta["val"] for node in results])
         with graph.inserting_before(output):
             call = graph.call_function(fallback, tuple(graph.find_nodes(op="placeholder")))
-            for k, node in enumerate(results):
-                output.replace_input_with(node, graph.call_function(operator.getitem, (call, k)))
+            for position, node in enumerate(results):
+                result = graph.call_function(operator.getitem, (call, position))
+                output.replace_input_with(node, result)
 
     functions: list[Callable[..., Any]] = [
         lambda x, y: torch.tanh(x * 2 - y),
@@ -168,8 +187,8 @@ def capstone(answer: Any) -> str:
         forbid(importlib.import_module("cpp_target").CppPrinter)
     answer.emit = watched(answer.emit)
     report = check_target(answer, only=CORE, fail_fast=True, isolate=False)
-    passed = sum(result.status == "passed" for result in report.results)
+    passed = [result.status for result in report.results].count("passed")
+    progress = f"It passes {passed} of the {len(report.results)} cases"
     for result in report.results:
-        progress = f"It passes {passed} of the {len(report.results)} cases"
         require(result.status == "passed", f"{progress}, but not `{result.name}`.\n{result}")
     return f"It passes all {passed} cases of the core. You have written a compiler's back end."
