@@ -1,7 +1,11 @@
-"""A target that stands in front of another, and watches what its kernels do to memory.
+"""Wraps a target, and watches what its kernels do to memory.
 
-Each launch is given copies of its tensors, with a margin on either side. A write that strays a
-little lands there and is seen, rather than damaging some other tensor.
+A *launch* is one call of a kernel. Each launch is given copies of its tensors, with a margin on
+either side:
+
+    [ margin | the tensor's elements | margin ]
+
+A write that strays a little lands in a margin and is seen, rather than damaging some other tensor.
 """
 
 import functools
@@ -20,13 +24,19 @@ from ..scheduler.plan import KernelPlan
 
 MARGIN = 1024  # elements
 FILLER = 85  # not 0, which a wrong kernel is likely to write, nor NaN, which `+=` would not change
+INPUT_PREFIX = "in_"  # a target sees only plans, where nothing but its name marks a graph's input
 
 
 class Failure(Exception):
-    """The first line of its message is the reason that a case failed, and the rest is evidence."""
+    """Fails a case. The first line of its message is the reason, and the rest is evidence."""
 
 
 class Guarded(Target):
+    """Passes each plan on to `target`, guards its launches, and keeps both for the report.
+
+    `announce` is called with the text of a plan just before it is emitted or run.
+    """
+
     def __init__(self, target: Target, announce: Callable[[str], None]) -> None:
         self.target, self.announce = target, announce
         self.plans: list[KernelPlan] = []
@@ -48,22 +58,28 @@ class Guarded(Target):
             raise Failure(f"emit returned {type(code).__name__}, not a KernelCode")
         self.sources.append(code.source)
         for buffer in plan.writes:
-            if buffer not in plan.reads and not buffer.name.startswith("in_"):
+            is_input = buffer.name.startswith(INPUT_PREFIX)
+            if not is_input and buffer not in plan.reads:
                 self.first_writer.setdefault(buffer, plan)
+
+        # The wrapper, which is the generated function that runs the kernels in turn, will call
+        # `self.launch` with all its variables, in place of the target's own statement.
         name = f"guarding_{plan.name}"
         objects = {**code.objects, name: functools.partial(self.launch, plan, code.launch)}
-        return replace(code, launch=f"{name}({{**globals(), **locals()}})", objects=objects)
+        return replace(code, launch=name + "({**globals(), **locals()})", objects=objects)
 
     def launch(self, plan: KernelPlan, statement: str, variables: dict[str, Any]) -> None:
-        """Run the target's own launch among the wrapper's variables, with the tensors swapped."""
-        copies = {
-            buffer: _Padded(variables[buffer.name], self.first_writer.get(buffer) is plan)
-            for buffer in plan.buffers
-        }
+        """Run the target's own statement among the wrapper's variables, but on padded copies."""
+        copies = {}
+        swapped = dict(variables)
+        for buffer in plan.buffers:
+            is_new = self.first_writer.get(buffer) is plan
+            copies[buffer] = _Padded(variables[buffer.name], is_new)
+            swapped[buffer.name] = copies[buffer].tensor
         self.announce(repr(plan))
         self.launches += 1
         try:
-            exec(statement, variables | {buffer.name: c.tensor for buffer, c in copies.items()})
+            exec(statement, swapped)
         finally:  # a kernel that faults must stay inside its tensors too
             for buffer, copy in copies.items():
                 if damage := copy.finish(is_written=buffer in plan.writes):
@@ -71,29 +87,32 @@ class Guarded(Target):
 
 
 class _Padded:
-    """A copy of a tensor, with its strides, in the middle of a longer piece of memory."""
+    """A copy of a tensor, with its strides, in the middle of a longer piece of memory.
+
+    A tensor `is_new` if nothing has been written to it yet, so its contents are not worth copying.
+    """
 
     def __init__(self, original: Tensor, is_new: bool) -> None:
         self.extent = elements_spanned(original.shape, original.stride())
-        self.original = original.data.as_strided([self.extent], [1])
-        length, dtype = self.extent + 2 * MARGIN, original.dtype
-        if dtype == torch.bool:
-            self.before = torch.arange(length, device="cpu") % 2 == 0
-        else:
-            self.before = torch.full([length], FILLER, dtype=dtype, device="cpu")
+        self.original = original.data.as_strided([self.extent], [1])  # its memory, as one row
+        self.before = _filled(MARGIN + self.extent + MARGIN, original.dtype)
         inside = self.before[MARGIN:-MARGIN]
         if not is_new:
             inside.copy_(self.original)
-        elif dtype.is_floating_point:  # fresh memory may hold the right answer, left by eager
+        elif original.is_floating_point():  # fresh memory may hold the right answer, left by eager
             inside.fill_(torch.nan)
         self.memory = self.before.to(original.device, copy=True)
         self.tensor = self.memory.as_strided(original.shape, original.stride(), MARGIN)
 
     def finish(self, is_written: bool) -> str:
-        """Pass the writes on to the original, and describe the first that was not allowed."""
+        """Pass the writes on to the original, and describe the first that was not allowed.
+
+        The description follows the buffer's name, as in "buf0" + "[7], outside its 7 elements".
+        It is empty if all is well.
+        """
         after = self.memory.cpu()
-        was, now = (x.view(torch.uint8).view(len(x), -1) for x in (self.before, after))
-        changed = (was != now).any(1)
+        # Bytes are compared, since a NaN is not equal to itself.
+        changed = (_bytes_of(self.before) != _bytes_of(after)).any(dim=1)
         if is_written:
             self.original.copy_(after[MARGIN:-MARGIN])
             changed[MARGIN:-MARGIN] = False
@@ -103,3 +122,15 @@ class _Padded:
         if 0 <= place < self.extent:
             return f"[{place}], though it should only read that buffer"
         return f"[{place}], outside its {self.extent} elements"
+
+
+def _filled(length: int, dtype: torch.dtype) -> Tensor:
+    """Make memory in which a stray write is likely to show."""
+    if dtype == torch.bool:  # no value is an unlikely one, so the two take turns
+        return torch.arange(length, device="cpu") % 2 == 0
+    return torch.full([length], FILLER, dtype=dtype, device="cpu")
+
+
+def _bytes_of(vector: Tensor) -> Tensor:
+    """View a vector as a matrix, with a row of bytes for each element."""
+    return vector.view(torch.uint8).view(len(vector), -1)

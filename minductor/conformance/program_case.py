@@ -1,4 +1,9 @@
-"""A case that is a PyTorch function, which goes through `torch.compile` and must match eager."""
+"""Defines the kind of case that is a PyTorch function.
+
+The function is called twice: through `torch.compile` with the target, and in *eager*, which is
+PyTorch with no compiler. The two calls must agree on the results, on what is left in the inputs,
+and on the gradients.
+"""
 
 import inspect
 import textwrap
@@ -23,8 +28,19 @@ from ..torch_internals.pytrees import tree_leaves
 from .guarding import Failure, Guarded
 from .running import Unsupported, require_equal, require_support
 
-# No kernel does these: drawing a seed, reading a number out of a tensor, and checking it.
-WRAPPERS_WORK = ("randint", "_local_scalar_dense", "_assert_scalar", "sym_constrain_range")
+# No kernel does these, so they may be left to ATen, PyTorch's own library.
+WRAPPERS_WORK = {
+    # Drawing a seed.
+    "aten.randint.low",
+    # Reading a number out of a tensor.
+    "aten._local_scalar_dense.default",
+    # Checking such a number.
+    "aten._assert_scalar.default",
+    "aten._functional_assert_scalar.default",
+    "aten.sym_constrain_range.default",
+    "aten.sym_constrain_range_for_size.default",
+}
+UNSUPPORTED_DTYPE = "no kernels for"  # how a fallback's reason begins, if the target refused it
 
 
 @dataclass(frozen=True)
@@ -34,25 +50,30 @@ class ProgramCase:
     inputs: Sequence[Tensor]
     then: Sequence[Sequence[Tensor]] = ()  # further inputs, for which sizes are made symbolic
     options: Mapping[str, Any] = field(default_factory=dict)
-    fault: int = 0  # the one that must be raised
+    fault: int = 0  # from `runtime/faults.py`, if the call must raise one
     tolerance: float = 1e-5
     summary: Callable[[Tensor], Tensor] = lambda result: result  # what to compare, if not all
 
     def describe(self) -> str:
+        """Give the function's source, without its decorators, and the types of its inputs."""
         lines = textwrap.dedent(inspect.getsource(self.function)).splitlines()
-        code = lines[next(k for k, line in enumerate(lines) if line.startswith("def ")) :]
-        kinds = (f"{dtype_name(x.dtype)}{list(x.shape)}" for x in self.inputs)
-        return "\n".join([*code, f"# called with {', '.join(kinds)}"])
+        while not lines[0].startswith("def "):
+            del lines[0]
+        types = ", ".join(f"{dtype_name(x.dtype)}{list(x.shape)}" for x in self.inputs)
+        lines.append(f"# called with {types}")
+        return "\n".join(lines)
 
     def run(self, target: Guarded, device: torch.device) -> None:
         require_support(target, device, self.inputs)
         options = Options(target=target, **self.options)
+        dynamic = bool(self.then)
         with (
-            dynamo_config.patch(capture_scalar_outputs=True),
-            compiled_afresh(self.function, _backend, options, bool(self.then), True) as compiled,
+            dynamo_config.patch(capture_scalar_outputs=True),  # so that `.item()` is compiled too
+            compiled_afresh(self.function, _backend, options, dynamic, fullgraph=True) as compiled,
         ):
             if self.fault:
-                return self.check_fault(compiled, device)
+                self.check_fault(compiled, device)
+                return
             for inputs in (self.inputs, *self.then):
                 expected = self.observe(self.function, inputs, torch.device("cpu"))
                 require_support(target, device, expected.values())
@@ -62,31 +83,39 @@ class ProgramCase:
     def observe(
         self, function: Callable[..., Any], inputs: Sequence[Tensor], device: torch.device
     ) -> dict[str, Tensor]:
-        """All that a call gives or changes, on the CPU."""
+        """Call `function`, and bring all that it gives or changes back to the CPU.
+
+        Each key is what a report calls that tensor, as in "result 0 is wrong".
+        """
         given = self.copies(inputs, device)
         results = tree_leaves(function(*given.values()))
-        seen = {f"result {k}": self.summary(y.detach().cpu()) for k, y in enumerate(results)}
-        seen |= {f"{name}, after the call,": x.detach().cpu() for name, x in given.items()}
-        if leaves := {name: x for name, x in given.items() if x.requires_grad}:
-            # Not ones, for which the gradient of a softmax is zero whatever the kernels do.
-            weights = [torch.arange(y.numel(), device="cpu").view(y.shape) % 3 for y in results]
-            weights = [w.to(y.dtype).to(device) for w, y in zip(weights, results, strict=True)]
+        seen = {}
+        for number, result in enumerate(results):
+            seen[f"result {number}"] = self.summary(result.detach().cpu())
+        for name, x in given.items():
+            seen[f"{name}, after the call,"] = x.detach().cpu()
+
+        parameters = {name: x for name, x in given.items() if x.requires_grad}
+        if parameters:
+            weights = [_uneven_weights(result, device) for result in results]
             with torch.autograd.set_multithreading_enabled(False):
-                gradients = torch.autograd.grad(results, list(leaves.values()), weights)
-            for name, gradient in zip(leaves, gradients, strict=True):
+                gradients = torch.autograd.grad(results, list(parameters.values()), weights)
+            for name, gradient in zip(parameters, gradients, strict=True):
                 seen[f"the gradient of {name}"] = gradient.cpu()
         return seen
 
     def copies(self, inputs: Sequence[Tensor], device: torch.device) -> dict[str, Tensor]:
-        copies = (x.detach().to(device, copy=True).requires_grad_(x.requires_grad) for x in inputs)
-        return dict(zip(inspect.signature(self.function).parameters, copies, strict=True))
+        """Copy the inputs to `device`, each under the name of the function's parameter."""
+        names = inspect.signature(self.function).parameters
+        copies = {}
+        for name, x in zip(names, inputs, strict=True):
+            copies[name] = x.detach().to(device, copy=True).requires_grad_(x.requires_grad)
+        return copies
 
     def check_fault(self, compiled: Callable[..., Any], device: torch.device) -> None:
+        """Require that the call raises the fault's exception, and leaves its inputs alone."""
         given = self.copies(self.inputs, device)
-        try:
-            raise_fault(self.fault, "")
-        except Exception as error:
-            wanted = error
+        wanted = _exception_for(self.fault)
         try:
             compiled(*given.values())
         except type(wanted) as error:
@@ -98,16 +127,35 @@ class ProgramCase:
             require_equal(f"{name}, after the fault,", x.cpu(), before, tolerance=0)
 
 
+def _uneven_weights(result: Tensor, device: torch.device) -> Tensor:
+    """Make 0, 1, 2, 0, 1, 2 and so on, as the gradient of `result`.
+
+    With all ones, the gradient of a softmax would be zero whatever the kernels did.
+    """
+    weights = torch.arange(result.numel(), device="cpu").view(result.shape) % 3
+    return weights.to(result.dtype).to(device)
+
+
+def _exception_for(fault: int) -> Exception:
+    """Get what a launch raises for `fault`. Its message stops short of the kernel's name."""
+    try:
+        raise_fault(fault, kernel="")
+    except Exception as error:
+        return error
+
+
 def _backend(module: fx.GraphModule, inputs: Sequence[Any], options: Options) -> Any:
-    """minductor, except that it may leave no arithmetic to ATen."""
+    """Compile as minductor does, but refuse to leave to ATen what the target should compute."""
 
     def compile_wholly(kind: GraphKind, graph: FxGraph) -> Callable[..., Any]:
-        compiled = compile_graph(graph, options, trace := GraphTrace(kind))
+        trace = GraphTrace(kind)
+        compiled = compile_graph(graph, options, trace)
+        # The target supports the inputs and results, but perhaps not a tensor between them.
         for fallback in trace.fallbacks:
-            if fallback.reason.startswith("no kernels for"):  # a dtype in the middle of it
+            if fallback.reason.startswith(UNSUPPORTED_DTYPE):
                 raise Unsupported(f"the target has {fallback.reason}")
         for fallback in trace.fallbacks:
-            if not any(name in fallback.operator for name in WRAPPERS_WORK):
+            if fallback.operator not in WRAPPERS_WORK:
                 raise Failure(f"the target was not given {fallback}")
         return compiled
 

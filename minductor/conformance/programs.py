@@ -1,5 +1,6 @@
-"""The cases that are PyTorch functions. A docstring here is advice to whoever fails that case.
+"""Lists the cases that are PyTorch functions.
 
+A report prints the function that failed, so its docstring is advice to whoever fails that case.
 Sizes are odd and all different, so that a kernel cannot mix two up and be right by luck.
 """
 
@@ -21,6 +22,8 @@ _generator = torch.Generator("cpu").manual_seed(0)
 
 
 def case(group: str, *inputs: Tensor, name: str = "", **settings: Any) -> Callable[..., Any]:
+    """Make a decorator that adds a function to `PROGRAMS`. `settings` are `ProgramCase`'s."""
+
     def add(function: Callable[..., Any]) -> Callable[..., Any]:
         full_name = f"{group}/{name or function.__name__}"
         PROGRAMS.append(ProgramCase(full_name, function, inputs, **settings))
@@ -286,7 +289,9 @@ def every_mode(x: Tensor, ids: Tensor) -> Any:
 
 
 for _dtype in SUPPORTED:
-    _x = integers(3, 7, low=-3, high=3) * (1 if _dtype.is_floating_point else 41)
+    _x = integers(3, 7, low=-3, high=3)
+    if not _dtype.is_floating_point:
+        _x *= 41  # up to 123, so an element fits in 8 bits but sums and products wrap round
     _inputs = _x.to(_dtype), exactly(0, 5, 5, 2, 5, 0, 1)
     case("dtypes", *_inputs, name=f"modes_{dtype_name(_dtype)}")(every_mode)
 

@@ -1,4 +1,11 @@
-"""One case and a target in, a `Result` out: comparing values, and explaining a failure."""
+"""Runs one case on a target, compares the values that it computes, and explains a failure.
+
+A wrong tensor is reported with a table of its first few wrong elements:
+
+    result 0 is wrong in 1 of 7 elements
+    element  expected  actual
+        [3]       1.5     0.5
+"""
 
 import contextlib
 import sysconfig
@@ -12,10 +19,10 @@ from torch import Tensor
 
 from ..ir.dtypes import dtype_name
 from .guarding import Failure, Guarded
-from .report import Result
+from .report import Result, paragraphs
 
-MOST_ROWS = 5
-MOST_FRAMES = 3
+MOST_ROWS = 5  # in a table of wrong elements
+MOST_FRAMES = 3  # of a traceback
 
 
 class Case(Protocol):
@@ -23,7 +30,7 @@ class Case(Protocol):
     def name(self) -> str: ...
 
     def describe(self) -> str:
-        """What it does, and what that takes of a target."""
+        """Say what the case does, and what that takes of a target."""
 
     def run(self, target: Guarded, device: torch.device) -> None:
         """Raise `Unsupported` to be skipped, and anything else to fail."""
@@ -34,7 +41,8 @@ class Unsupported(Exception):
 
 
 def require_support(target: Guarded, device: torch.device, tensors: Iterable[Tensor]) -> None:
-    for dtype in (tensor.dtype for tensor in tensors):
+    for tensor in tensors:
+        dtype = tensor.dtype
         if not target.supports(device, dtype):
             raise Unsupported(f"the target does not support {dtype_name(dtype)} on {device.type}")
 
@@ -46,17 +54,19 @@ def judge(case: Case, target: Guarded, device: torch.device) -> Result:
         if not target.launches:
             raise Failure("none of the target's kernels ran")
     except Exception as error:
-        if isinstance(cause := _first_cause(error), Unsupported):
+        cause = _first_cause(error)
+        if isinstance(cause, Unsupported):
             return Result(case.name, "skipped", str(cause))
         reason, _, evidence = explained(error).partition("\n")
-        details = filter(None, [case.describe(), evidence, *map(repr, target.plans)])
-        return Result(case.name, "failed", reason, "\n\n".join(details), "\n".join(target.sources))
+        plans = [repr(plan) for plan in target.plans]
+        details = paragraphs(case.describe(), evidence, *plans)
+        return Result(case.name, "failed", reason, details, "\n".join(target.sources))
     return Result(case.name, "passed")
 
 
 @contextlib.contextmanager
 def _seeded() -> Iterator[None]:
-    """The same conditions for every case, whatever the caller's, which are then put back."""
+    """Give every case the same random numbers and modes, and then restore the caller's."""
     state = torch.default_generator.get_state()
     torch.default_generator.manual_seed(0)
     try:
@@ -67,40 +77,48 @@ def _seeded() -> Iterator[None]:
 
 
 def explained(error: BaseException) -> str:
-    """The exception that began it all, and the last few lines of the target's that led there."""
+    """Name the exception that began it all, and show where the target's own code led to it."""
     error = _first_cause(error)
     if isinstance(error, Failure):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not _is_library(frame.filename)] or frames[-1:]
-    places = [
-        f"{Path(frame.filename).name}, line {frame.lineno}, in {frame.name}"
-        + (f":\n    {frame.line}" if frame.line else "")
-        for frame in own[-MOST_FRAMES:]
-    ]
-    return "\n".join([f"{type(error).__name__}: {error}".strip(), *places])
+    own = [frame for frame in frames if not _is_library(frame.filename)]
+    shown = own[-MOST_FRAMES:] if own else frames[-1:]
+    lines = [f"{type(error).__name__}: {error}".strip()]
+    for frame in shown:
+        place = f"{Path(frame.filename).name}, line {frame.lineno}, in {frame.name}"
+        if frame.line:
+            place += f":\n    {frame.line}"
+        lines.append(place)
+    return "\n".join(lines)
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    """Without Dynamo's wrapping, or minductor's."""
+    """Find the original exception inside those that Dynamo and minductor wrap round it."""
     while cause := getattr(error, "inner_exception", None) or error.__cause__:
         error = cause
     return error
 
 
 def _is_library(file: str) -> bool:
-    """Whether it is Python's, PyTorch's, minductor's or a launch statement, so not the target's."""
-    homes = Path(torch.__file__).parent, Path(__file__).parents[1]
-    is_standard = Path(file).parent == Path(sysconfig.get_path("stdlib"))
-    return is_standard or file == "<string>" or any(map(Path(file).is_relative_to, homes))
+    """Whether a file is Python's, PyTorch's or minductor's, and so not the target's."""
+    if file == "<string>":  # the statement that `Guarded.launch` runs
+        return True
+    path = Path(file)
+    if path.parent == Path(sysconfig.get_path("stdlib")):
+        return True
+    pytorch, minductor = Path(torch.__file__).parent, Path(__file__).parents[1]
+    return path.is_relative_to(pytorch) or path.is_relative_to(minductor)
 
 
 def require_equal(what: str, actual: Tensor, expected: Tensor, tolerance: float) -> None:
-    """Floats must be within `tolerance`, relatively or absolutely, and all else the same."""
-    require_all(what, agreement(actual, expected, tolerance, tolerance), actual, expected, {})
+    """Fail unless floats are within `tolerance`, relatively or absolutely, and the rest equal."""
+    right = agreement(actual, expected, relative=tolerance, absolute=tolerance)
+    require_all(what, right, actual, expected, operands={})
 
 
 def agreement(actual: Tensor, expected: Tensor, relative: float, absolute: float) -> Tensor:
+    """Make a tensor of bools that is true wherever `actual` is right."""
     if expected.dtype == torch.bool:  # a true that is not stored as 1 would confuse other kernels
         return actual.view(torch.uint8) == expected.view(torch.uint8)
     if not expected.is_floating_point():
@@ -116,18 +134,28 @@ def require_all(
     if not wrong:
         return
     if actual.dtype == torch.bool and (actual.view(torch.uint8) > 1).any():
-        actual = actual.view(torch.uint8)
-    columns = {**operands, "expected": expected, "actual": actual}
-    rows = [["element", *columns]]
-    rows += [[str(at), *(_text(x[(*at,)]) for x in columns.values())] for at in wrong[:MOST_ROWS]]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
+        actual = actual.view(torch.uint8)  # or the table would show True beside True
+    lines = [f"{what} is wrong in {len(wrong)} of {right.numel()} elements"]
+    lines += _table(wrong[:MOST_ROWS], {**operands, "expected": expected, "actual": actual})
     if not operands and actual[~right].isnan().all():
         lines.append("A new buffer starts as NaN here, so perhaps these were never written.")
-    heading = f"{what} is wrong in {len(wrong)} of {right.numel()} elements"
-    raise Failure("\n".join([heading, *lines]))
+    raise Failure("\n".join(lines))
+
+
+def _table(indices: list[list[int]], tensors: Mapping[str, Tensor]) -> list[str]:
+    """Lay out a row for each index and a column for each tensor, aligned on the right."""
+    columns = [["element"] + [str(index) for index in indices]]
+    for heading, tensor in tensors.items():
+        columns.append([heading] + [_text(tensor[tuple(index)]) for index in indices])
+    aligned = []
+    for column in columns:
+        width = max(len(cell) for cell in column)
+        aligned.append([cell.rjust(width) for cell in column])
+    return ["  ".join(row) for row in zip(*aligned, strict=True)]
 
 
 def _text(element: Tensor) -> str:
-    """The fewest digits that tell it from its neighbours."""
-    return str(element.numpy() if element.dtype == torch.float32 else element.item())
+    """Write a number with the fewest digits that tell it from its neighbours."""
+    if element.dtype == torch.float32:  # as a Python float, 0.1 would be 0.10000000149011612
+        return str(element.numpy())
+    return str(element.item())

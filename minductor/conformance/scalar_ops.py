@@ -1,6 +1,9 @@
-"""The cases for single scalar ops, on every awkward number that each is defined for.
+"""Makes the cases that try each scalar op on every awkward number that it is defined for.
 
-A PyTorch operator may lower to several ops, so these kernel plans are built by hand.
+A *scalar op*, such as `add` or `exp`, is one step of a kernel's arithmetic, on single numbers.
+Awkward numbers are those such as -0.0, NaN and the least integer. A PyTorch operator may become
+several ops, so these cases do not go through the compiler's front end. They build kernel plans
+directly.
 """
 
 import functools
@@ -27,31 +30,45 @@ from ..options import Options
 from ..scheduler.memory import plan_memory
 from ..scheduler.plan import KernelPlan
 from ..scheduler.schedule import Schedule
-from .guarding import Failure, Guarded
+from .guarding import INPUT_PREFIX, Failure, Guarded
 from .running import agreement, explained, require_all, require_support
 
-# Ops that are missing here have the same name in torch.
+# What eager, which is PyTorch with no compiler, calls each op. The rest have the same name there.
 EAGER: dict[str, Callable[..., Tensor]] = {
-    **{"and_": torch.bitwise_and, "or_": torch.bitwise_or, "xor": torch.bitwise_xor},
-    **{"lshift": torch.bitwise_left_shift, "rshift": torch.bitwise_right_shift},
-    **{"floordiv": torch.floor_divide, "mod": torch.remainder, "truediv": torch.div},
-    **{"not_": torch.bitwise_not, "fabs": torch.abs, "rint": torch.round, "power": torch.pow},
+    "and_": torch.bitwise_and,
+    "or_": torch.bitwise_or,
+    "xor": torch.bitwise_xor,
+    "not_": torch.bitwise_not,
+    "lshift": torch.bitwise_left_shift,
+    "rshift": torch.bitwise_right_shift,
+    "floordiv": torch.floor_divide,
+    "mod": torch.remainder,
+    "truediv": torch.div,
+    "fabs": torch.abs,
+    "rint": torch.round,
+    "power": torch.pow,
 }
 # The relative error that a math function may have. Every other op must be exact.
 ALLOWED_ERROR = {torch.float32: 2e-6, torch.float64: 1e-13}
 EXACT_THOUGH_COSTLY = ("floordiv", "mod", "fmod", "nextafter")
 
+REPORT_WIDTH = 90  # for a list of names, which the report will indent
+
 
 @dataclass(frozen=True)
 class Formula:
-    """`build`, given a value from each of `operands`, must give the element of `expected`."""
+    """A small calculation, and its right answers.
+
+    `build` writes it in scalar ops. Given element `i` of each of `operands`, it must give element
+    `i` of `expected`.
+    """
 
     name: str
     build: Callable[..., Value]
     operands: Sequence[Tensor]
     expected: Tensor
-    error: float = 0
-    zeros_are_signed: bool = True
+    error: float = 0  # the relative error that is allowed
+    zeros_are_signed: bool = True  # whether 0.0 in place of -0.0 is wrong
     mask: Callable[[Value], Value] | None = None  # for its store
 
     def check(self, actual: Tensor) -> None:
@@ -68,6 +85,8 @@ class Formula:
 
 @dataclass(frozen=True)
 class FormulaCase:
+    """A case made of formulas. A report prints its `advice` if one of them is wrong."""
+
     name: str
     advice: str
     formulas: Sequence[Formula]
@@ -76,28 +95,34 @@ class FormulaCase:
         return self.advice
 
     def run(self, target: Guarded, device: torch.device) -> None:
-        """They share one kernel, which is quick. If that fails, each gets its own, to see which."""
+        """Run the formulas in one kernel, which is quick. If that fails, find which is to blame."""
         require_support(target, device, self.formulas[0].operands)
         formulas = [f for f in self.formulas if target.supports(device, f.expected.dtype)]
         if not formulas:
-            require_support(target, device, [self.formulas[0].expected])
-        together = _problem(formulas, target, device)
-        if not together:
+            require_support(target, device, [self.formulas[0].expected])  # which skips the case
+        problem_together = _problem(formulas, target, device)
+        if not problem_together:
             return
-        failing = []
+
+        first_problem, also_failing = "", []
         for formula in formulas:
             alone = Guarded(target.target, target.announce)
-            if problem := _problem([formula], alone, device):
-                failing.append((formula.name, problem, alone))
-        if not failing:
-            raise Failure(together)
-        (_, problem, alone), *others = failing
-        target.plans, target.sources = alone.plans, alone.sources
-        also = textwrap.fill(f"These fail too: {', '.join(name for name, *_ in others)}", 90)
-        raise Failure(f"{problem}\n{also}" if others else problem)
+            problem = _problem([formula], alone, device)
+            if problem and first_problem:
+                also_failing.append(formula.name)
+            elif problem:
+                first_problem = problem
+                target.plans, target.sources = alone.plans, alone.sources  # a shorter one to show
+        if not first_problem:
+            raise Failure(problem_together)
+        if not also_failing:
+            raise Failure(first_problem)
+        also = textwrap.fill(f"These fail too: {', '.join(also_failing)}", REPORT_WIDTH)
+        raise Failure(f"{first_problem}\n{also}")
 
 
 def _problem(formulas: Sequence[Formula], target: Guarded, device: torch.device) -> str:
+    """Say what goes wrong when the formulas share a kernel. It is empty if nothing does."""
     try:
         for formula, actual in zip(formulas, _compute(formulas, target, device), strict=True):
             formula.check(actual)
@@ -107,39 +132,62 @@ def _problem(formulas: Sequence[Formula], target: Guarded, device: torch.device)
 
 
 def _compute(formulas: Sequence[Formula], target: Guarded, device: torch.device) -> list[Tensor]:
-    """Run one kernel that has a store for each formula. Short operands are repeated to fit."""
+    """Run one kernel that has a store for each formula. Short operands are repeated to fit.
+
+    For `add` and `exp`, the kernel is:
+
+        for i0 in range(length):
+            buf0[i0] = in_0[i0] + in_1[i0]
+            buf1[i0] = exp(in_2[i0])
+    """
     length = max(len(formula.expected) for formula in formulas)
     layout = Layout.dense([sympy.Integer(length)])
+    inputs: dict[Tensor, Buffer] = {}
+    for formula in formulas:
+        for x in formula.operands:
+            if x not in inputs:
+                inputs[x] = Buffer(f"{INPUT_PREFIX}{len(inputs)}", x.dtype, device, layout)
+
     i = loop_var("i0", layout.numel)
-    operands = dict.fromkeys(x for formula in formulas for x in formula.operands)
-    inputs = {x: Buffer(f"in_{k}", x.dtype, device, layout) for k, x in enumerate(operands)}
     stores = []
-    for k, formula in enumerate(formulas):
-        value = formula.build(*(ops.load(inputs[x], i) for x in formula.operands))
+    for number, formula in enumerate(formulas):
+        loads = [ops.load(inputs[x], i) for x in formula.operands]
+        value = formula.build(*loads)
         mask = None if formula.mask is None else formula.mask(value)
-        stores.append(Store(Buffer(f"buf{k}", value.dtype, device, layout), i, value, mask=mask))
-    plan = KernelPlan("scalar_ops", (i,), (LoopBody(tuple(stores)),), (), (), walks_columns=False)
+        output = Buffer(f"buf{number}", value.dtype, device, layout)
+        stores.append(Store(output, i, value, mask=mask))
+    body = LoopBody(tuple(stores))
+    plan = KernelPlan(
+        "scalar_ops", outer=(i,), steps=(body,), locals=(), origins=(), walks_columns=False
+    )
 
     program = Program(Options(target=target), {buffer.name: buffer for buffer in inputs.values()})
     program.outputs = [ReinterpretView(store.buffer, layout) for store in stores]
-    tasks, memory = plan_memory([plan], program, [])
-    call = generate(Schedule(program, tuple(tasks), memory, (), ()), target, "inference").load()
-    results = call([x[torch.arange(length, device="cpu") % len(x)].to(device) for x in inputs])
-    return [y.cpu()[: len(f.expected)] for y, f in zip(results, formulas, strict=True)]
+    tasks, memory = plan_memory([plan], program, log=[])
+    schedule = Schedule(program, tuple(tasks), memory, unfused=(), fused=())
+    call = generate(schedule, target, "inference").load()
+
+    positions = torch.arange(length, device="cpu")
+    results = call([x[positions % len(x)].to(device) for x in inputs])
+    return [y.cpu()[: len(formula.expected)] for y, formula in zip(results, formulas, strict=True)]
 
 
 def awkward(dtype: torch.dtype) -> list[Any]:
+    """List the numbers of a dtype that an op is likeliest to get wrong, and some plain ones."""
     if dtype == torch.bool:
         return [False, True]
     if dtype in INTEGERS:
         limits = torch.iinfo(dtype)
-        # One more than a power of two is the first that a float cannot hold.
+        # The last two are the first integers that float32 and float64 cannot hold.
         numbers = [7, 2, -7, -2, 0, 1, -1, 100, limits.max, limits.min, 2**24 + 1, 2**53 + 1]
         return list(dict.fromkeys(convert_number(n, dtype) for n in numbers))
     info = torch.finfo(dtype)
-    sizes = [0.75, 2.5, 0.0, 1.0, math.inf, 0.5, 1.5, 0.1, 3.0, 1e-7, 20.3, 100.0, 12345.678]
-    sizes += [1 + info.eps, info.max, info.tiny, info.tiny / 4]
-    return [*(sign * size for size in sizes for sign in (1, -1)), math.nan]
+    magnitudes = [0.75, 2.5, 0.0, 1.0, math.inf, 0.5, 1.5, 0.1, 3.0, 1e-7, 20.3, 100.0, 12345.678]
+    magnitudes += [1 + info.eps, info.max, info.tiny, info.tiny / 4]
+    floats = []
+    for magnitude in magnitudes:
+        floats += [magnitude, -magnitude]
+    return [*floats, math.nan]
 
 
 def tensor(numbers: Sequence[Any], dtype: torch.dtype) -> Tensor:
@@ -147,26 +195,52 @@ def tensor(numbers: Sequence[Any], dtype: torch.dtype) -> Tensor:
 
 
 def _pairs(first: Sequence[Any], second: Sequence[Any], dtype: torch.dtype) -> list[Tensor]:
-    """Every combination. Being strided, these keep eager to its plain code, not its SIMD."""
-    return list(tensor(list(itertools.product(first, second)), dtype).unbind(1))
+    """Make two operands that hold every combination: [1, 1, 2, 2] and [8, 9, 8, 9], say.
+
+    They are the columns of one matrix, so neither is contiguous. That keeps eager to its plain
+    code, and away from its vector instructions.
+    """
+    matrix = tensor(list(itertools.product(first, second)), dtype)
+    return list(matrix.unbind(1))
+
+
+def _strided_doubles(operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Convert operands to float64, and keep them from being contiguous, as `_pairs` does."""
+    spare = operands[0]  # without it, a single operand would be a matrix's only column
+    matrix = torch.stack([*operands, spare], dim=1).double()
+    return matrix.unbind(1)[:-1]
+
+
+def _formula_of(op: ops.ScalarOp, operands: Sequence[Tensor], dtype: torch.dtype) -> Formula:
+    """Make the formula that is just `op`, with eager's answers."""
+    eager = EAGER.get(op.name) or getattr(torch, op.name)
+    is_math_function = op.cost >= ops.sqrt.cost and op.name not in EXACT_THOUGH_COSTLY
+    if is_math_function:
+        expected = eager(*_strided_doubles(operands)).to(dtype)
+        return Formula(op.name, op, operands, expected, ALLOWED_ERROR[dtype])
+    is_signed = op.name not in ("maximum", "minimum")  # which may give either of 0.0 and -0.0
+    return Formula(op.name, op, operands, eager(*operands), zeros_are_signed=is_signed)
 
 
 def _declared_ops(dtype: torch.dtype) -> Iterator[Formula]:
+    """Make a formula for each op that takes `dtype`, and a few that combine ops."""
     numbers = awkward(dtype)
     pairs = _pairs(numbers, numbers, dtype)
-    operands_of = {1: _pairs(numbers, numbers[:1], dtype)[:1], 2: pairs}
-    for op in (op for op in ops.SCALAR_OPS.values() if dtype in op.dtypes):
-        operands, eager = operands_of[op.arity], EAGER.get(op.name) or getattr(torch, op.name)
+    singles, _ = _pairs(numbers, numbers[:1], dtype)
+    for op in ops.SCALAR_OPS.values():
+        if dtype not in op.dtypes:
+            continue
         if op.name in ("lshift", "rshift"):
-            operands = _pairs(numbers, [1, 0, 5, torch.iinfo(dtype).bits - 1], dtype)
+            widest_shift = torch.iinfo(dtype).bits - 1
+            operands = _pairs(numbers, [1, 0, 5, widest_shift], dtype)
         elif op.name in ("floordiv", "mod"):
-            operands = _pairs(numbers, [n for n in numbers if n not in (0, -1)], dtype)
-        if op.cost >= ops.sqrt.cost and op.name not in EXACT_THOUGH_COSTLY:
-            precise = torch.stack([*operands, operands[0]], 1).double().unbind(1)[:-1]
-            yield Formula(op.name, op, operands, eager(*precise).to(dtype), ALLOWED_ERROR[dtype])
+            divisors = [n for n in numbers if n not in (0, -1)]  # the least integer / -1 overflows
+            operands = _pairs(numbers, divisors, dtype)
+        elif op.arity == 1:
+            operands = [singles]
         else:
-            is_signed = op.name not in ("maximum", "minimum")
-            yield Formula(op.name, op, operands, eager(*operands), zeros_are_signed=is_signed)
+            operands = pairs
+        yield _formula_of(op, operands, dtype)
     a, b = pairs
     yield Formula("where", lambda a, b: ops.where(a < b, b, a), pairs, torch.where(a < b, b, a))
     if dtype != torch.bool:  # each step wraps or rounds: none is widened, or fused with the next
@@ -175,16 +249,24 @@ def _declared_ops(dtype: torch.dtype) -> Iterator[Formula]:
 
 
 def _conversions(source: torch.dtype) -> Iterator[Formula]:
-    everything = tensor(awkward(source), source)
-    if source == torch.float32:  # halfway between two 16-bit floats, where the even one wins
-        ties = [1 + odd * 2.0**-bits for bits in (8, 11) for odd in (1, 3)]
-        everything = tensor([*awkward(source), *ties, 65520.0, 3e-6], source)
-    for dtype in (dtype for dtype in SUPPORTED if dtype != source):
-        x = everything
-        if {source, dtype} & set(HALVES) and torch.float32 not in (source, dtype):
+    """Make a formula for each conversion and each bitcast from `source`."""
+    numbers = awkward(source)
+    if source == torch.float32:
+        # Halfway between two bfloat16s, and then between two float16s, where the even one wins.
+        numbers += [1 + 2.0**-8, 1 + 3 * 2.0**-8, 1 + 2.0**-11, 1 + 3 * 2.0**-11]
+        # In float16, the first rounds to infinity and the second is too small to keep its digits.
+        numbers += [65520.0, 3e-6]
+    everything = tensor(numbers, source)
+    for dtype in SUPPORTED:
+        if dtype == source:
+            continue
+        involves_half = source in HALVES or dtype in HALVES
+        if involves_half and torch.float32 not in (source, dtype):
             continue  # `to_dtype` goes by way of float32
+        x = everything
         if source.is_floating_point and dtype in INTEGERS:  # out of range, any result will do
-            x = x[(x > torch.iinfo(dtype).min - 1.0) & (x < torch.iinfo(dtype).max)]
+            limits = torch.iinfo(dtype)
+            x = x[(x > limits.min - 1.0) & (x < limits.max)]
         build = functools.partial(ops.to_dtype, dtype=dtype)
         yield Formula(f"to_dtype to {dtype_name(dtype)}", build, [x], x.to(dtype))
     for dtype in (*FLOATS, torch.int32, torch.int64):
@@ -194,6 +276,7 @@ def _conversions(source: torch.dtype) -> Iterator[Formula]:
 
 
 def _constants(dtype: torch.dtype) -> Formula:
+    """Make a formula that spells out every awkward number, and picks one by its position."""
     numbers = awkward(dtype)
 
     def chosen(position: Value) -> Value:
@@ -207,12 +290,16 @@ def _constants(dtype: torch.dtype) -> Formula:
 
 
 def _index_functions() -> list[Formula]:
-    """The simplifier clears most negative numbers out of an index. These go round it."""
+    """Make formulas that give negative numbers to each function that an index may hold.
+
+    The simplifier would clear most of those away, so the values are made with `intern`, not `ops`.
+    """
     i = torch.arange(11, device="cpu")
 
     def formula(function: Any, others: Sequence[int], expected: Tensor) -> Formula:
         def build(x: Value) -> Value:
-            return intern("index_expr", torch.int64, (), 2 * function(x.index - 7, *others), None)
+            index = 2 * function(x.index - 7, *others)
+            return intern("index_expr", torch.int64, args=(), index=index, detail=None)
 
         return Formula(function.__name__, build, [i], 2 * expected)
 
@@ -225,21 +312,21 @@ def _index_functions() -> list[Formula]:
 
 
 def _masked_load() -> Formula:
-    """Nearly every masked load is hidden behind a `where`. This one is not."""
+    """Make a masked load whose zeros are seen. In compiled programs a `where` hides most."""
 
     def shifted(x: Value) -> Value:
         index = x.index - 3
         return ops.make("load", x.dtype, ops.nonnegative(index), index=index, detail=x.buffer)
 
     x = tensor(range(1, 8), torch.float32)
-    return Formula("a masked load", shifted, [x], torch.cat([x[:3] * 0, x[:-3]]))
+    expected = tensor([0, 0, 0, 1, 2, 3, 4], torch.float32)
+    return Formula("a masked load", shifted, [x], expected)
 
 
 def _masked_store() -> Formula:
     x = tensor([1, -2, 3, 4, -5, -6, 7], torch.float32)
-    return Formula(
-        "a masked store", lambda x: x, [x], x.where(x > 0, math.nan), mask=lambda x: x > 0
-    )
+    expected = x.where(x > 0, math.nan)
+    return Formula("a masked store", lambda x: x, [x], expected, mask=lambda x: x > 0)
 
 
 def _hash() -> Formula:
@@ -250,6 +337,7 @@ def _hash() -> Formula:
 
 
 def formula_cases() -> Iterator[FormulaCase]:
+    computed_in = [dtype for dtype in SUPPORTED if dtype not in HALVES]  # halves are only stored
     advice = "Indices mean what they do in Python, so a division rounds down, and not towards 0."
     yield FormulaCase("views/index_functions", advice, _index_functions())
     advice = "Where its mask is false, a load gives 0, and must not touch memory."
@@ -257,13 +345,13 @@ def formula_cases() -> Iterator[FormulaCase]:
     advice = "Where its mask is false, a store must not happen. The buffer starts full of NaN."
     yield FormulaCase("scatters/mask", advice, [_masked_store()])
     advice = "Each op works in its operands' dtype. The manual's page on targets defines them all."
-    for dtype in (dtype for dtype in SUPPORTED if dtype not in HALVES):
+    for dtype in computed_in:
         yield FormulaCase(f"scalar_ops/{dtype_name(dtype)}", advice, list(_declared_ops(dtype)))
     advice = "A conversion rounds to the nearest float, or truncates to an integer, and wraps."
     for dtype in SUPPORTED:
         yield FormulaCase(f"dtypes/from_{dtype_name(dtype)}", advice, list(_conversions(dtype)))
     advice = "A constant must be spelled exactly, even if it is infinite, -0.0 or the least int64."
-    constants = [_constants(dtype) for dtype in SUPPORTED if dtype not in HALVES]
+    constants = [_constants(dtype) for dtype in computed_in]
     yield FormulaCase("dtypes/constants", advice, constants)
     advice = "Random numbers are a hash, which needs int64 arithmetic that wraps round."
     yield FormulaCase("random/hash", advice, [_hash()])

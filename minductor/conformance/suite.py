@@ -1,4 +1,4 @@
-"""All the cases, easiest first: choosing some by name, and running them in turn."""
+"""Puts the cases in order, easiest first, chooses some by name, and runs them in turn."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,23 +13,41 @@ from .scalar_ops import formula_cases
 
 # A target that passes one group has most of what the next needs.
 GROUPS = (
-    *("pointwise", "views", "reductions", "passes", "masks", "gathers", "scatters"),
-    *("overwriting", "dynamic", "scalar_ops", "dtypes", "random", "large", "backward"),
+    "pointwise",
+    "views",
+    "reductions",
+    "passes",
+    "masks",
+    "gathers",
+    "scatters",
+    "overwriting",
+    "dynamic",
+    "scalar_ops",
+    "dtypes",
+    "random",
+    "large",
+    "backward",
 )
 
 
 def select(names: Sequence[str]) -> list[Case]:
-    """The cases with these names, and those in these groups."""
+    """Find the cases that `names` asks for. A name is a "group" or a "group/case"."""
     cases: list[Case] = [*PROGRAMS, *formula_cases()]
     cases.sort(key=lambda case: GROUPS.index(_group(case.name)))
     if not names:
         raise ValueError(f"name at least one group or case; the groups are {list(GROUPS)}")
     for name in names:
-        near = [case.name for case in cases if _group(case.name) == _group(str(name))]
-        if name not in (*GROUPS, *near):
-            choices = f"that group has {near}" if near else f"the groups are {list(GROUPS)}"
-            raise ValueError(f"there is no group or case {name!r}; {choices}")
+        _check_name(name, cases)
     return [case for case in cases if case.name in names or _group(case.name) in names]
+
+
+def _check_name(name: str, cases: Sequence[Case]) -> None:
+    """Raise, with the nearest choices, unless `name` is that of a group or of a case."""
+    in_group = [case.name for case in cases if _group(case.name) == _group(str(name))]
+    if name in GROUPS or name in in_group:
+        return
+    choices = f"that group has {in_group}" if in_group else f"the groups are {list(GROUPS)}"
+    raise ValueError(f"there is no group or case {name!r}; {choices}")
 
 
 def _group(name: str) -> str:
@@ -43,8 +61,9 @@ def run_cases(
     fail_fast: bool,
     announce: Callable[[str], None] = lambda plan: None,
 ) -> Iterator[Result]:
-    """`announce` is told of each kernel plan, just before the target emits it or runs it."""
+    """Yield each case's result. `announce` is told of a plan just before it is emitted or run."""
     for case in cases:
-        yield (result := judge(case, Guarded(target, announce), device))
+        result = judge(case, Guarded(target, announce), device)
+        yield result
         if fail_fast and result.status == "failed":
             return
