@@ -1,1 +1,1 @@
-"""The drawings that belong to one chapter, in a file named after it."""
+"""Holds the drawings that belong to one chapter, in a file named after it."""

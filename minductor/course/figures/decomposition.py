@@ -1,15 +1,19 @@
-"""The drawings for decompositions and training: rounding errors, and where a joint graph is cut."""
+"""Draws the rounding errors of decompositions, and where a graph for training is cut in two.
+
+The *forward* graph computes a result, and the *backward* graph its gradients. A *partition* decides
+which forward values are saved for the backward graph, and which it computes again.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import matplotlib.pyplot as plt
 import torch
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
+from matplotlib.text import Text
 from torch import Tensor, fx
 
-from ..pictures import BLUE, GREEN, GREY, ORANGE
+from ..pictures import BLUE, GREEN, GREY, ORANGE, draw_arrow, draw_box
 
 SMALLEST_ERROR, LARGEST_ERROR = 1e-9, 1.0
 
@@ -18,14 +22,14 @@ FORWARD, RECOMPUTED, DERIVATIVE, GRADIENT = 0, -1.3, -2.3, -3.3
 
 
 def draw_errors(points: Tensor, results: Mapping[str, Tensor], exact: Tensor) -> None:
-    """A panel for each result, with its relative error at each point."""
+    """Draw a panel for each result, with its relative error at each point."""
     _, axes = plt.subplots(
         1, len(results), figsize=(9, 2.8), sharey=True, squeeze=False, layout="constrained"
     )
     for ax, (title, result) in zip(axes[0], results.items(), strict=True):
         error = ((result - exact) / exact).abs().nan_to_num(LARGEST_ERROR)
         error = error.clamp(SMALLEST_ERROR, LARGEST_ERROR)
-        rounding = 4 * torch.finfo(result.dtype).eps
+        rounding = 4 * torch.finfo(result.dtype).eps  # an error that rounding alone can explain
         ax.axhspan(SMALLEST_ERROR / 3, rounding, color=GREY)
         colours = ["tab:blue" if e <= rounding else "tab:red" for e in error]
         ax.scatter(points, error, s=4, c=colours)
@@ -40,7 +44,7 @@ def draw_errors(points: Tensor, results: Mapping[str, Tensor], exact: Tensor) ->
 
 
 def draw_partitions(panels: Mapping[str, Sequence[fx.GraphModule]]) -> None:
-    """A forward graph above its backward graph, for each title. It suits a chain of operators."""
+    """Draw a forward graph above its backward graph, for each title. It suits a simple chain."""
     figure, axes = plt.subplots(
         1, len(panels), figsize=(4.6 * len(panels), 4), squeeze=False, layout="constrained"
     )
@@ -56,7 +60,7 @@ def _draw_partition(ax: Axes, forward: fx.Graph, backward: fx.Graph) -> None:
     # A value has the same name in both graphs.
     columns = {node.name: k for k, node in enumerate(forward.nodes) if node.op != "output"}
     saved = {node.name for node in backward.find_nodes(op="placeholder")}
-    boxes: dict[fx.Node, Any] = {}
+    boxes: dict[fx.Node, Text] = {}
     for node in forward.nodes:
         if node.op != "output":
             colour = ORANGE if node.name in saved else BLUE
@@ -64,7 +68,6 @@ def _draw_partition(ax: Axes, forward: fx.Graph, backward: fx.Graph) -> None:
     originals = {node.name: box for node, box in boxes.items()}
 
     for node in backward.nodes:
-        places = [boxes[operand].get_position() for operand in node.all_input_nodes]
         if node.op == "output":
             continue
         if node.name in saved and node.name in originals:
@@ -74,14 +77,13 @@ def _draw_partition(ax: Axes, forward: fx.Graph, backward: fx.Graph) -> None:
         elif node.name in originals:
             boxes[node] = _box(ax, node, columns[node.name], RECOMPUTED, GREEN)
         else:  # under the forward value that it is the derivative at
+            places = [boxes[operand].get_position() for operand in node.all_input_nodes]
             row = GRADIENT if any(y == GRADIENT for _, y in places) else DERIVATIVE
             boxes[node] = _box(ax, node, min(x for x, _ in places), row, BLUE)
 
     for node, box in boxes.items():
-        for source in (boxes[operand] for operand in node.all_input_nodes):
-            ends = {"patchA": source.get_bbox_patch(), "patchB": box.get_bbox_patch()}
-            arrow = {"arrowstyle": "-|>", "color": "dimgrey", **ends}
-            ax.annotate("", box.get_position(), source.get_position(), arrowprops=arrow)
+        for operand in node.all_input_nodes:
+            draw_arrow(ax, boxes[operand], box)
     cut, right = (FORWARD + RECOMPUTED) / 2, len(columns) - 0.5
     ax.axhline(cut, color="grey", linestyle="--", linewidth=1)
     ax.text(right, cut + 0.06, "forward", color="dimgrey", ha="right", va="bottom")
@@ -90,8 +92,7 @@ def _draw_partition(ax: Axes, forward: fx.Graph, backward: fx.Graph) -> None:
     ax.set_axis_off()
 
 
-def _box(ax: Axes, node: fx.Node, column: float, row: float, colour: str) -> Any:
-    name = node.name.partition("_")[0]
+def _box(ax: Axes, node: fx.Node, column: float, row: float, colour: str) -> Text:
+    name = node.name.partition("_")[0]  # `sin_1` is shown as `sin`
     label = {"primals": "x", "tangents": "tangent"}.get(name, name)
-    style = {"boxstyle": "round,pad=0.4", "facecolor": colour, "edgecolor": "grey"}
-    return ax.text(column, row, label, ha="center", va="center", bbox=style)
+    return draw_box(ax, column, row, label, colour)

@@ -1,4 +1,4 @@
-"""What ran during each call of a compiled function, as a table of dots."""
+"""Draws what ran during each call of a compiled function, as a table of dots."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,12 +10,15 @@ from ..pictures import BLUE, GREY, ORANGE
 def draw_calls(
     calls: Mapping[str, Sequence[str]], compile_time: Sequence[str], run_time: Sequence[str]
 ) -> None:
-    """A column for each call, and a row for each event that `calls` may hold."""
+    """Draw a column for each call, and a row for each event that `calls` may hold."""
     events = [*compile_time, *run_time]
     size = 3.2 + 1.2 * len(calls), 0.9 + 0.55 * len(events)
     _, ax = plt.subplots(figsize=size, layout="constrained")
     for row, event in enumerate(events):
-        colour, time = (ORANGE, "compile time") if event in compile_time else (BLUE, "run time")
+        if event in compile_time:
+            colour, time = ORANGE, "compile time"
+        else:
+            colour, time = BLUE, "run time"
         columns = [column for column, seen in enumerate(calls.values()) if event in seen]
         ax.axhline(row, color=GREY, zorder=0)
         ax.scatter(columns, [row] * len(columns), s=320, color=colour, edgecolor="dimgrey")

@@ -1,4 +1,4 @@
-"""A graph before and after some passes in, a picture of the nodes that they removed out."""
+"""Draws a graph, and marks the nodes that some passes removed from it."""
 
 from torch import fx
 
@@ -15,8 +15,12 @@ def draw_removed(before: fx.Graph, after: fx.Graph) -> None:
         for operand in reversed(node.all_input_nodes):
             if operand not in colours:
                 visit(operand)
-        usual = BLUE if node.op == "call_function" else GREY
-        colours[node] = usual if node.name in kept else ORANGE
+        if node.name not in kept:
+            colours[node] = ORANGE
+        elif node.op == "call_function":
+            colours[node] = BLUE
+        else:  # an input, a constant or the output
+            colours[node] = GREY
 
     visit(before.output_node())
     draw_graph(

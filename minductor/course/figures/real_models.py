@@ -1,17 +1,20 @@
-"""Chapter 10's drawings: Amdahl's law, and two training runs."""
+"""Draws Amdahl's law and two training runs, for chapter 10."""
 
 from collections.abc import Mapping, Sequence
 
 import matplotlib.pyplot as plt
 import numpy as np
 
+from ..pictures import BLUE
+
 
 def draw_amdahl(shares: Mapping[str, float]) -> None:
-    """For each share of the time that is spent in kernels: what faster kernels would buy."""
+    """Plot what faster kernels would buy, for each share of the time that is spent in kernels."""
     factors = np.geomspace(1, 100, 60)
     _, ax = plt.subplots(figsize=(6.5, 3.2), layout="constrained")
     for name, share in shares.items():
-        ax.plot(factors, 1 / (1 - share + share / factors), label=f"{name}: {share:.1%} in kernels")
+        time_left = (1 - share) + share / factors  # only the kernels' share shrinks
+        ax.plot(factors, 1 / time_left, label=f"{name}: {share:.1%} in kernels")
     ax.set(
         xscale="log", xlabel="if kernels were this many times as fast", ylabel="overall speed-up"
     )
@@ -21,9 +24,9 @@ def draw_amdahl(shares: Mapping[str, float]) -> None:
 
 
 def draw_losses(eager: Sequence[float], compiled: Sequence[float]) -> None:
-    """Both curves, and beside them the gap, which is too small to see on the same scale."""
+    """Plot both curves, and beside them the gap, which is too small to see on the same scale."""
     _, (curves, gap) = plt.subplots(1, 2, figsize=(8, 2.8), layout="constrained")
-    curves.plot(eager, linewidth=5, color="#a6cee3", label="eager")
+    curves.plot(eager, linewidth=5, color=BLUE, label="eager")
     curves.plot(compiled, linewidth=1, color="black", label="compiled")
     curves.legend(frameon=False)
     gap.plot(np.abs(np.subtract(eager, compiled)), ".", color="#d95f02")

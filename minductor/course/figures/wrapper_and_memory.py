@@ -1,4 +1,4 @@
-"""Chapter 9's picture: when each buffer is alive, and how much memory that adds up to."""
+"""Draws when each buffer is alive, and how much memory that adds up to, for chapter 9."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,11 +6,13 @@ import matplotlib.pyplot as plt
 
 from ..pictures import BLUE, ORANGE
 
+MIB = 2**20  # bytes
+
 
 def draw_lifetimes(
     tasks: Sequence[str], lifetimes: Mapping[str, tuple[int, int]], sizes: Mapping[str, int]
 ) -> None:
-    """A bar for each buffer from its first task to its last, over the bytes that are alive."""
+    """Draw a bar for each buffer from its first task to its last, over the bytes that are alive."""
     _, (bars, totals) = plt.subplots(
         2,
         figsize=(1.5 + 0.95 * len(tasks), 2 + 0.28 * len(lifetimes)),
@@ -22,11 +24,11 @@ def draw_lifetimes(
         bars.barh(name, last - first + 0.8, left=first - 0.4, color=BLUE)
     bars.invert_yaxis()
     bars.grid(axis="x", linestyle=":")
-    alive = [
-        sum(sizes[name] for name, (first, last) in lifetimes.items() if first <= step <= last)
-        for step in range(len(tasks))
-    ]
-    columns = totals.bar(range(len(tasks)), [size / 2**20 for size in alive], color=ORANGE)
+    alive = []
+    for step in range(len(tasks)):
+        names = [name for name, (first, last) in lifetimes.items() if first <= step <= last]
+        alive.append(sum(sizes[name] for name in names))
+    columns = totals.bar(range(len(tasks)), [size / MIB for size in alive], color=ORANGE)
     totals.bar_label(columns, fmt="%.3g")
     totals.set(ylabel="MiB alive", yticks=[])
     totals.margins(y=0.3)

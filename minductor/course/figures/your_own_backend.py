@@ -1,4 +1,4 @@
-"""Who does what, in each way of putting your own code behind `torch.compile`."""
+"""Draws who does each job, in each way of putting your own code behind `torch.compile`."""
 
 import matplotlib.pyplot as plt
 
@@ -13,6 +13,7 @@ JOBS = [
     "Memory for tensors",
 ]
 COLOURS = {"PyTorch": GREY, "minductor": BLUE, "you": ORANGE}
+# For each way in, who does each of the jobs.
 WAYS = {
     "A target": ["PyTorch", "minductor", "minductor", "you", "PyTorch", "PyTorch"],
     "A device\nand its target": ["PyTorch", "minductor", "minductor", "you", "you", "you"],
@@ -24,7 +25,7 @@ def draw_ways_in() -> None:
     _, ax = plt.subplots(figsize=(7.5, 3.2), layout="constrained")
     for column, owners in enumerate(WAYS.values()):
         for row, owner in enumerate(owners):
-            ax.barh(row, 0.92, 0.86, left=column - 0.46, color=COLOURS[owner])
+            ax.barh(row, width=0.92, height=0.86, left=column - 0.46, color=COLOURS[owner])
             weight = "bold" if owner == "you" else "normal"
             ax.text(column, row, owner, ha="center", va="center", weight=weight)
     ax.set_xticks(range(len(WAYS)), list(WAYS))
