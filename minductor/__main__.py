@@ -1,4 +1,4 @@
-"""The `minductor` command, which copies the course out of the installed package."""
+"""Runs the `minductor` command, which copies the course out of the installed package."""
 
 import argparse
 import importlib.util
@@ -14,7 +14,7 @@ COMMANDS = {
 }
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="minductor", epilog="Neither command changes a file that is already there."
     )
@@ -22,6 +22,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         command.add_argument("directory", metavar="DIR", type=Path)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = _parser()
     chosen = parser.parse_args(arguments)
     directory = chosen.directory.expanduser()
 

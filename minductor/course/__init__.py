@@ -1,5 +1,6 @@
-"""Helpers for the notebooks. The compiler imports nothing from here.
+"""Holds what the course's notebooks use. The compiler imports nothing from here.
 
 `listing` shows the package's own source, `timing` and `traffic` measure a compiled function, and
-`pictures` draws. They need the `course` extra, so this file imports none of them.
+`pictures` and `figures` draw. `exercises` checks a learner's answers, and `autograding` marks a
+class's. They need optional packages, so this file imports none of them.
 """

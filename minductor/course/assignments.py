@@ -1,4 +1,8 @@
-"""The learner's notebooks in, the files of an nbgrader course out."""
+"""Turns the learner's notebooks into the files of an nbgrader course.
+
+nbgrader is Jupyter's tool for handing out and marking notebooks. Each chapter becomes one
+*assignment*, whose cells carry metadata that says which are answers and which earn points.
+"""
 
 from pathlib import Path
 
@@ -23,6 +27,7 @@ c.Execute.timeout = 600  # seconds for each cell of a submission
 
 
 def grading_files() -> dict[Path, bytes]:
+    """Make each file of the course, under its path inside the course's directory."""
     files = {Path("nbgrader_config.py"): CONFIG.encode()}
     for name, content in course_files().items():
         if name.parent == Path("notebooks") and name.suffix == ".ipynb":
@@ -33,7 +38,10 @@ def grading_files() -> dict[Path, bytes]:
 
 
 def _mark_for_grading(notebook: NotebookNode, chapter: str) -> None:
-    solved = {source.id: source.cell for source in sources_of(chapter)} if HAS_SOLUTIONS else {}
+    """Add nbgrader's metadata to the exercises, and their solutions if this is a clone."""
+    solved = {}
+    if HAS_SOLUTIONS:
+        solved = {source.id: source.cell for source in sources_of(chapter)}
     for cell in notebook.cells:
         tags = cell.metadata.get("minductor", {})
         if tags.get("role") == "answer":
@@ -44,8 +52,16 @@ def _mark_for_grading(notebook: NotebookNode, chapter: str) -> None:
 
 
 def grading_metadata(name: str, points: float | None = None) -> NotebookNode:
-    """nbgrader's metadata for a check, which has points, or for an answer, which has none."""
+    """Make nbgrader's metadata for a check, which has points, or for an answer, which has none."""
     is_check = points is not None
-    fields = {"grade": is_check, "locked": is_check, "solution": not is_check, "task": False}
-    extra = {"points": points} if is_check else {}
-    return NotebookNode(grade_id=name, schema_version=3, **fields, **extra)
+    metadata = NotebookNode(
+        grade_id=name,
+        schema_version=3,
+        grade=is_check,
+        locked=is_check,
+        solution=not is_check,
+        task=False,
+    )
+    if is_check:
+        metadata.points = points
+    return metadata

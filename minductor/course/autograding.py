@@ -1,8 +1,9 @@
-"""Three steps that `configure` puts into nbgrader's pipeline.
+"""Adds three steps to nbgrader, so that it hands out and marks the course's exercises.
 
-nbgrader gives full marks to any test cell that reports no error, in a kernel that the student
-controls. So here the kernel only hands over the answer. The check runs outside it, and a check
-that gives no verdict gets no marks.
+nbgrader gives full marks to any test cell that reports no error, in a *kernel* that the student
+controls. (That is Jupyter's word for the process that runs a notebook's cells.) So here the kernel
+only hands over the answer. The check runs outside it, and a check that gives no verdict gets no
+marks.
 """
 
 import ast
@@ -30,23 +31,26 @@ from .verdict import Verdict
 
 __all__ = ["configure"]
 
-Processed = tuple[NotebookNode, dict[str, Any]]
+Processed = tuple[NotebookNode, dict[str, Any]]  # a notebook or a cell, and nbgrader's "resources"
 
 CHECK_CELL = re.compile(r"from minductor\.course\.exercises import check\s+check\(.*\)\s*", re.S)
+# This runs in the student's kernel, and writes an answer to a file.
 HAND_OVER = "__import__('minductor.course.exercises').course.exercises.hand_over({}, {!r})"
 
 
 def configure(config: Any) -> None:
-    """Call this from `nbgrader_config.py`."""
+    """Put this module's steps into nbgrader's settings. Call it from `nbgrader_config.py`."""
+    config.GenerateAssignment.preprocessors = _steps(GenerateAssignment, "preprocessors")
+    config.Autograde.autograde_preprocessors = _steps(Autograde, "autograde_preprocessors")
+    sanitisers = _steps(Autograde, "sanitize_preprocessors")
+    config.Autograde.sanitize_preprocessors = [RestoreChecks, *sanitisers]
 
-    def usual(converter: Any, name: str) -> list[Any]:
-        swaps = {ClearSolutions: LeaveBlanks, Execute: ExecuteAndCheck}
-        return [swaps.get(step, step) for step in converter.class_traits()[name].default()]
 
-    config.GenerateAssignment.preprocessors = usual(GenerateAssignment, "preprocessors")
-    config.Autograde.autograde_preprocessors = usual(Autograde, "autograde_preprocessors")
-    sanitizers = usual(Autograde, "sanitize_preprocessors")
-    config.Autograde.sanitize_preprocessors = [RestoreChecks, *sanitizers]
+def _steps(converter: Any, setting: str) -> list[Any]:
+    """List nbgrader's default steps for a setting, with ours in place of those that they extend."""
+    ours = {ClearSolutions: LeaveBlanks, Execute: ExecuteAndCheck}
+    defaults = converter.class_traits()[setting].default()
+    return [ours.get(step, step) for step in defaults]
 
 
 class LeaveBlanks(ClearSolutions):
@@ -67,6 +71,7 @@ class RestoreChecks(NbGraderPreprocessor):
         answers = {name.removesuffix("-check") + "-answer" for name in checks} & names
         cells: list[NotebookNode] = []
         for cell in notebook.cells:
+            # A student can edit metadata, so it counts only if it names a cell that was released.
             tags = cell.metadata.pop("nbgrader", None)
             claimed = str(tags.get("grade_id")) if isinstance(tags, dict) else None
             name = claimed if claimed in names else cell.get("id")
@@ -78,13 +83,18 @@ class RestoreChecks(NbGraderPreprocessor):
             elif claimed in names:  # a question of the instructor's own, which is left to nbgrader
                 cell.metadata.nbgrader = tags
             cells.append(cell)
-        notebook.cells = cells + [cell for cell in checks.values() if cell not in cells]
+        deleted = [cell for cell in checks.values() if cell not in cells]
+        notebook.cells = cells + deleted
         return notebook, resources
 
 
 def _released(resources: dict[str, Any]) -> tuple[set[str], dict[str, NotebookNode]]:
-    """The names of all the cells in the gradebook, and the exercises' check cells by name."""
-    about, checks = resources["nbgrader"], {}
+    """Read what was handed out from the gradebook, which is nbgrader's database.
+
+    Return the names of all its cells, and the exercises' check cells by name.
+    """
+    about = resources["nbgrader"]
+    checks = {}
     with Gradebook(about["db_url"]) as gradebook:
         released = gradebook.find_notebook(about["notebook"], about["assignment"])
         points = {cell.name: cell.max_score for cell in released.grade_cells}
@@ -109,7 +119,8 @@ class ExecuteAndCheck(Execute):
         self.nb, self.resources = notebook, resources
         self.interrupt_on_timeout = False
         self.shutdown_kernel = "immediate"
-        self.check_names = set(_released(resources)[1])
+        _, checks = _released(resources)
+        self.check_names = set(checks)
         self.supervisor = Supervisor()  # a new one, so that no student's code meets another's
         pending = list(enumerate(notebook.cells))
         with contextlib.closing(self.supervisor):
@@ -118,6 +129,7 @@ class ExecuteAndCheck(Execute):
         return notebook, resources
 
     def _run_in_new_kernel(self, pending: list[tuple[int, NotebookNode]]) -> None:
+        """Take cells off the front of `pending` and run them, until one hangs or crashes."""
         self.reset_execution_trackers()
         with self.setup_kernel(cleanup_kc=True):
             while pending:
@@ -133,8 +145,8 @@ class ExecuteAndCheck(Execute):
                     return
 
     def _check(self, cell: NotebookNode, place: int) -> None:
-        call: Any = ast.parse(cell.source).body[-1]
-        exercise, answer = ast.literal_eval(call.value.args[0]), ast.unparse(call.value.args[1])
+        """Fetch the answer from the kernel, judge it, and make the verdict the cell's output."""
+        exercise, answer = _arguments_of_check(cell.source)
         with tempfile.TemporaryDirectory() as directory, self._standing_in(cell, place) as helper:
             file = Path(directory, "answer.json")
             helper.source = HAND_OVER.format(answer, str(file))
@@ -142,8 +154,7 @@ class ExecuteAndCheck(Execute):
             try:
                 packed = PackedAnswer.from_json(file.read_text("utf-8"))
             except (OSError, ValueError, LookupError, TypeError):
-                errors = [f"{o.ename}: {o.evalue}" for o in helper.outputs if "ename" in o]
-                verdict = Verdict("failed", "\n".join(["No answer was handed over.", *errors]))
+                verdict = _not_handed_over(helper)
             else:
                 verdict = self.supervisor.judge(exercise, packed, self.check_timeout)
         if verdict.status == "unavailable":  # the grader's fault, which must not become a zero
@@ -155,12 +166,33 @@ class ExecuteAndCheck(Execute):
 
     @contextlib.contextmanager
     def _standing_in(self, cell: NotebookNode, place: int) -> Iterator[NotebookNode]:
-        """A cell to run in place of `cell`. Running one also stores it in the notebook."""
-        timeout, self.timeout = self.timeout, STARTUP_SECONDS  # it may have to import torch
+        """Yield an empty cell to run in place of `cell`.
+
+        Running a cell also stores it in the notebook, so `cell` is put back afterwards.
+        """
+        usual_timeout = self.timeout
+        self.timeout = STARTUP_SECONDS  # it may have to import torch
         try:
             yield new_code_cell()
         finally:
-            self.nb.cells[place], self.timeout = cell, timeout
+            self.nb.cells[place] = cell
+            self.timeout = usual_timeout
+
+
+def _arguments_of_check(source: str) -> tuple[str, str]:
+    """Read a cell that ends with `check("tour/fewer_bytes", f)` as ("tour/fewer_bytes", "f")."""
+    statement: Any = ast.parse(source).body[-1]
+    arguments = statement.value.args
+    return ast.literal_eval(arguments[0]), ast.unparse(arguments[1])
+
+
+def _not_handed_over(helper: NotebookNode) -> Verdict:
+    """Fail an exercise, with any errors from the cell that should have handed its answer over."""
+    lines = ["No answer was handed over."]
+    for output in helper.outputs:
+        if "ename" in output:
+            lines.append(f"{output.ename}: {output.evalue}")
+    return Verdict("failed", "\n".join(lines))
 
 
 def _error(message: str) -> NotebookNode:

@@ -1,6 +1,8 @@
-"""What a check is written with: run an answer in the compiler, and say what is wrong with it.
+"""Provides what a check is written with, to run an answer and say what is wrong with it.
 
-All of this runs in the worker. book/writing-exercises.md shows how to use it.
+A *check* is the function that judges one exercise. Most compile something with the learner's answer
+and compare it with *eager*, which is PyTorch with no compiler. All of this runs in the *worker*, a
+process apart from the notebook's. book/writing-exercises.md shows how to use it.
 """
 
 import copy
@@ -18,30 +20,42 @@ from ..torch_internals.pytrees import tree_leaves
 from ..torch_internals.tensors import printoptions
 from ..trace import Trace, explain
 
+LONGEST_DESCRIPTION = 80  # characters
+LABEL_WIDTH = 10  # so that the values after "input 0", "expected" and "actual" line up
+
+
+def _has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
+def _has_cpp_compiler() -> bool:
+    commands = [os.environ.get("CXX", "c++"), "g++", "clang++"]
+    return any(shutil.which(command) for command in commands)
+
+
 # For each thing that an exercise may need: what to call it, and whether it is here.
-NEEDS: dict[str, tuple[str, Callable[[], Any]]] = {
-    "triton": ("Triton (`pip install triton`, on Linux)", lambda: _is_installed("triton")),
-    "c++": (
-        "a C++ compiler (`g++` or `clang++`)",
-        lambda: any(map(shutil.which, [os.environ.get("CXX", "c++"), "g++", "clang++"])),
-    ),
+NEEDS: dict[str, tuple[str, Callable[[], bool]]] = {
+    "triton": ("Triton (`pip install triton`, on Linux)", _has_triton),
+    "c++": ("a C++ compiler (`g++` or `clang++`)", _has_cpp_compiler),
 }
-
-
-def _is_installed(package: str) -> bool:
-    return importlib.util.find_spec(package) is not None
 
 
 @dataclass(frozen=True)
 class Check:
-    """`run` takes an answer, and returns a remark if it is right or raises if it is not."""
+    """An exercise's check. `run` raises for a wrong answer, and may remark on a right one."""
 
     run: Callable[[Any], str | None]
     seconds: float
     needs: tuple[str, ...]
 
     def missing(self) -> list[str]:
-        return [name for name, is_here in (NEEDS[need] for need in self.needs) if not is_here()]
+        """Name whatever the check needs that this machine lacks."""
+        names = []
+        for need in self.needs:
+            name, is_here = NEEDS[need]
+            if not is_here():
+                names.append(name)
+        return names
 
 
 def exercise(
@@ -54,7 +68,7 @@ def exercise(
 
 
 class WrongAnswer(Exception):
-    """Its message is the feedback."""
+    """Ends a check. Its message is the feedback that the learner sees."""
 
 
 def fail(feedback: str) -> NoReturn:
@@ -67,7 +81,7 @@ def require(condition: Any, feedback: str) -> None:
 
 
 def samples(*shapes: Sequence[int], **settings: Any) -> tuple[torch.Tensor, ...]:
-    """One random tensor for each shape. The worker seeds torch, so feedback is repeatable."""
+    """Make a random tensor of each shape. The worker seeds torch, so feedback is repeatable."""
     return tuple(torch.randn(tuple(shape), **settings) for shape in shapes)
 
 
@@ -90,8 +104,10 @@ def compare(
     if not cases:
         raise ValueError("there are no cases to compare on")
     traces = {}
-    for number, case in sorted(enumerate(cases), key=lambda pair: _size(pair[1])):
-        theirs, ours = copy.deepcopy(case), copy.deepcopy(case)
+    smallest_first = sorted(range(len(cases)), key=lambda number: _size(cases[number]))
+    for number in smallest_first:
+        case = cases[number]
+        theirs, ours = copy.deepcopy(case), copy.deepcopy(case)  # a call may change its inputs
         expected = (reference or function)(*theirs)
         try:
             if reference is not None:
@@ -102,12 +118,14 @@ def compare(
         except Exception as error:
             error.add_note(f"The input was {describe(case)}.")
             raise
-        outcomes = {"result": (trace.result, expected), "input, after the call,": (ours, theirs)}
+        comparisons = [
+            ("result", trace.result, expected),
+            ("input, after the call,", _tensors(ours), _tensors(theirs)),
+        ]
         if backward:
-            outcomes["gradient"] = _gradients(trace.result, ours), _gradients(expected, theirs)
-        for what, (actual, wanted) in outcomes.items():
-            if what != "result":
-                actual, wanted = _tensors(actual), _tensors(wanted)
+            gradients = _gradients(trace.result, ours)
+            comparisons.append(("gradient", gradients, _gradients(expected, theirs)))
+        for what, actual, wanted in comparisons:
             require_close(actual, wanted, inputs=case, what=what, rtol=rtol, atol=atol)
         traces[number] = trace
     return [traces[number] for number in range(len(cases))]
@@ -126,7 +144,8 @@ def require_close(
     try:
         torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
     except (AssertionError, TypeError) as error:
-        lines = [f"The {what} is wrong" + (f" on {describe(inputs)}." if inputs else ".")]
+        where = f" on {describe(inputs)}" if inputs else ""
+        lines = [f"The {what} is wrong{where}."]
         lines += [_labelled(f"input {n}", value) for n, value in enumerate(inputs)]
         lines += [_labelled("expected", expected), _labelled("actual", actual)]
         details = [line for line in str(error).splitlines() if line and "not close" not in line]
@@ -134,18 +153,21 @@ def require_close(
 
 
 def describe(value: Any) -> str:
-    """A value in a few words: a tensor by its type and shape, such as `float32[2, 3]`."""
+    """Put a value in a few words: a tensor by its type and shape, such as `float32[2, 3]`."""
     if isinstance(value, torch.Tensor):
         strides = "" if value.is_contiguous() else f" with strides {value.stride()}"
         return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}{strides}"
     if isinstance(value, tuple | list):
         return f"({', '.join(map(describe, value))})"
-    return textwrap.shorten(repr(value), 80)
+    return textwrap.shorten(repr(value), LONGEST_DESCRIPTION)
 
 
 def _labelled(label: str, value: Any) -> str:
+    """Print a value after its label, with any further lines indented to match."""
+    prefix = f"{label:>{LABEL_WIDTH}}: "
+    indent = " " * (LABEL_WIDTH + len(": "))
     with printoptions(precision=6, threshold=24, edgeitems=2):
-        return f"{label:>10}: " + repr(value).replace("\n", "\n" + " " * 12)
+        return prefix + repr(value).replace("\n", "\n" + indent)
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
@@ -156,10 +178,13 @@ def _size(case: Sequence[Any]) -> int:
     return sum(tensor.numel() for tensor in _tensors(case))
 
 
-def _gradients(result: Any, arguments: Sequence[Any]) -> Any:
+def _gradients(result: Any, arguments: Sequence[Any]) -> list[torch.Tensor]:
     outputs = [tensor for tensor in _tensors(result) if tensor.requires_grad]
     inputs = [tensor for tensor in _tensors(arguments) if tensor.requires_grad]
     # Not ones: the gradient of the sum of a softmax, say, is zero whatever the answer does.
     generator = torch.Generator().manual_seed(0)
     weights = [torch.randn(t.shape, dtype=t.dtype, generator=generator) for t in outputs]
-    return torch.autograd.grad(outputs, inputs, weights, retain_graph=True, materialize_grads=True)
+    gradients = torch.autograd.grad(
+        outputs, inputs, weights, retain_graph=True, materialize_grads=True
+    )
+    return list(gradients)

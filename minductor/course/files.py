@@ -1,4 +1,4 @@
-"""Where the notebooks and examples are, in a clone or in a wheel, and how to copy them out."""
+"""Finds the notebooks and examples, in a clone or in a wheel, and copies them out."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,15 +12,16 @@ ROOT = PACKAGED if PACKAGED.is_dir() else CLONE
 
 
 def examples_directory() -> Path:
-    """The learner's own copy, `../examples`, if there is a whole one. Otherwise minductor's."""
+    """Find the learner's own copy, `../examples`, if it is whole, and otherwise minductor's."""
     beside = Path.cwd().parent
     names = list(_names_in("examples"))
-    is_whole = names and all((beside / name).is_file() for name in names)
-    return (beside if is_whole else ROOT) / "examples"
+    if names and all((beside / name).is_file() for name in names):
+        return beside / "examples"
+    return ROOT / "examples"
 
 
 def course_files() -> dict[Path, bytes]:
-    """All that a learner needs, laid out as it is in a clone."""
+    """Read each file that a learner needs, under the path that it has in a clone."""
     names = [*_names_in("notebooks"), *_names_in("examples")]
     return {name: (ROOT / name).read_bytes() for name in names}
 
@@ -28,7 +29,8 @@ def course_files() -> dict[Path, bytes]:
 def _names_in(folder: str) -> Iterator[Path]:
     for path in sorted((ROOT / folder).rglob("*")):
         name = path.relative_to(ROOT)
-        if path.is_file() and not any(p.startswith(".") or p == "__pycache__" for p in name.parts):
+        is_clutter = any(part.startswith(".") or part == "__pycache__" for part in name.parts)
+        if path.is_file() and not is_clutter:
             yield name
 
 
@@ -47,6 +49,6 @@ def write_new(directory: Path, files: Mapping[Path, bytes]) -> list[Path]:
             with file:
                 file.write(content)
         except BaseException:
-            path.unlink()  # or a second run would take the half for the learner's work
+            path.unlink()  # or a second run would keep this half, as the learner's own work
             raise
     return kept

@@ -1,8 +1,7 @@
-"""A symbol in, its highlighted source out, so that a chapter can never quote stale code."""
+"""Shows the source of a function or a class, so that a chapter can never quote stale code."""
 
 import functools
 import inspect
-import re
 import textwrap
 from dataclasses import dataclass
 from typing import Any
@@ -30,8 +29,9 @@ class Listing:
 
     def _repr_markdown_(self) -> str:
         # As Markdown it is highlighted by whatever shows it, in the reader's own theme.
-        longest = max(map(len, re.findall("`+", self.source)), default=0)
-        fence = "`" * max(3, longest + 1)
+        fence = "```"
+        while fence in self.source:  # which would end the block early
+            fence += "`"
         return f"{fence}python\n{self!r}{fence}"
 
 
@@ -41,7 +41,7 @@ def show(symbol: Any) -> None:
 
 
 def _definition(symbol: Any) -> Any:
-    """What was written after `def` or `class`, without the decorators' wrappers."""
+    """Find what was written after `def` or `class`, without the decorators' wrappers."""
     if isinstance(symbol, property):
         symbol = symbol.fget
     elif isinstance(symbol, functools.cached_property):

@@ -1,4 +1,4 @@
-"""An exercise's source file in, its notebook cells out, with or without the solution.
+"""Reads an exercise's source file, and makes its notebook cells, with or without the solution.
 
 `python -m minductor.course.sources [NOTEBOOK ...]`, in a clone, rewrites the notebooks' exercise
 cells. book/writing-exercises.md describes the format.
@@ -21,14 +21,25 @@ from .files import CLONE
 
 LEVELS = ("warm-up", "core", "challenge")
 HEADING, LAST_HEADING = "## Exercises", "## In real Inductor"
+FIRST_FORMAT_WITH_IDS = 5  # cells have had ids since version 4.5 of the notebook format
 
+# The marked lines of a cell become either the solution or the learner's blank:
+#
+#     # BEGIN SOLUTION          the solution:       the blank:
+#     # BLANK: y = ...
+#     y = x + 1                 y = x + 1           y = ...
+#     # END SOLUTION
 END_OF_CELL = "\n# END OF CELL\n"
-SOLUTION = re.compile(r"^( *)# BEGIN SOLUTION\n(.*?)^ *# END SOLUTION$", re.M | re.S)
+SOLUTION = re.compile(
+    r"^(?P<indent> *)# BEGIN SOLUTION\n(?P<body>.*?)^ *# END SOLUTION$", re.M | re.S
+)
 STARTER = re.compile(r"^ *# BLANK:(?: (.*))?\n", re.M)
 
 
 @dataclass(frozen=True)
 class Source:
+    """One file in `exercises/`."""
+
     path: Path
     title: str
     prompt: str
@@ -41,27 +52,29 @@ class Source:
     def read(path: Path) -> "Source":
         text = path.read_text("utf-8")
         tree = ast.parse(text, path)
-        values: dict[str, Any] = {
-            ast.unparse(node.targets[0]): node.value
-            for node in tree.body
-            if isinstance(node, ast.Assign)
-        }
+        values: dict[str, Any] = {}  # the expression that is assigned to each name
+        for node in tree.body:
+            if isinstance(node, ast.Assign):
+                values[ast.unparse(node.targets[0])] = node.value
         title, _, prompt = (ast.get_docstring(tree) or "").partition("\n\n")
-        cell = "\n".join(text.partition(END_OF_CELL)[0].split("\n")[tree.body[0].end_lineno :])
-        parts = {
-            "a docstring with a title and a prompt": prompt,
-            "# BEGIN SOLUTION and # END SOLUTION": SOLUTION.search(cell),
-            END_OF_CELL.strip(): END_OF_CELL in text,
-            **{name: name in values for name in ("ANSWER", "LEVEL", "HINTS", "WRONG")},
-        }
-        if missing := [name for name, found in parts.items() if not found]:
+        above_end, end_marker, _ = text.partition(END_OF_CELL)
+        docstring_lines = tree.body[0].end_lineno
+        cell = "\n".join(above_end.split("\n")[docstring_lines:])
+        solutions = len(SOLUTION.findall(cell))
+
+        missing = []
+        if not prompt:
+            missing.append("a docstring with a title and a prompt")
+        if solutions == 0:
+            missing.append("# BEGIN SOLUTION and # END SOLUTION")
+        if not end_marker:
+            missing.append(END_OF_CELL.strip())
+        missing += [name for name in ("ANSWER", "LEVEL", "HINTS", "WRONG") if name not in values]
+        if missing:
             raise ValueError(f"{path} lacks {', '.join(missing)}")
-        if (
-            not cell.count("BEGIN SOLUTION")
-            == cell.count("END SOLUTION")
-            == len(SOLUTION.findall(cell))
-        ):
+        if cell.count("BEGIN SOLUTION") != solutions or cell.count("END SOLUTION") != solutions:
             raise ValueError(f"{path} has solution markers that do not pair up")
+
         level, hints = ast.literal_eval(values["LEVEL"]), ast.literal_eval(values["HINTS"])
         if level not in LEVELS:
             raise ValueError(f"{path}: LEVEL must be one of {LEVELS}")
@@ -78,7 +91,10 @@ class Source:
 
     @property
     def solution(self) -> str:
-        return SOLUTION.sub(lambda block: STARTER.sub("", block[2]).rstrip("\n"), self.cell)
+        def without_markers(block: re.Match[str]) -> str:
+            return STARTER.sub("", block["body"]).rstrip("\n")
+
+        return SOLUTION.sub(without_markers, self.cell)
 
     def cells(self) -> list[NotebookNode]:
         call = f'check("{self.id}", {self.answer})'
@@ -102,25 +118,33 @@ class Source:
 
 
 def blanked(cell: str) -> str:
+    """Replace each solution in a cell with the lines that the learner starts from."""
+
     def starter(block: re.Match[str]) -> str:
-        lines = STARTER.findall(block[2]) or [BLANK]
-        return "\n".join((block[1] + line).rstrip() for line in lines)
+        lines = STARTER.findall(block["body"]) or [BLANK]
+        return "\n".join((block["indent"] + line).rstrip() for line in lines)
 
     return SOLUTION.sub(starter, cell)
 
 
 def chapter_of(notebook: Path) -> str:
-    """`loop_ir` for `04_loop_ir.ipynb`. Ids leave the number out, so chapters can be moved."""
+    """Give `loop_ir` for `04_loop_ir.ipynb`. Ids leave the number out, so chapters can move."""
     return notebook.stem.partition("_")[2]
 
 
 def sources_of(chapter: str) -> list[Source]:
-    sources = map(Source.read, sorted((CLONE / "exercises" / chapter).glob("*.py")))
+    """Read a chapter's exercises, easiest first."""
+    paths = sorted((CLONE / "exercises" / chapter).glob("*.py"))
+    sources = [Source.read(path) for path in paths]
     return sorted(sources, key=lambda source: LEVELS.index(source.level))
 
 
 def with_exercises(notebook: NotebookNode, sources: list[Source]) -> NotebookNode:
-    """A copy with up-to-date exercise cells. Those that are new go before the last section."""
+    """Copy a notebook, with its exercise cells brought up to date.
+
+    An exercise goes where its old cells were, or in place of a cell that says `EXERCISE its/id`.
+    Any other goes before the last section.
+    """
     unplaced = {source.id: source for source in sources}
     cells = []
     for cell in notebook.cells:
@@ -134,31 +158,39 @@ def with_exercises(notebook: NotebookNode, sources: list[Source]) -> NotebookNod
         elif exercise in unplaced:
             cells += unplaced.pop(exercise).cells()
     if unplaced:
-        cells = _placed(cells, [cell for source in unplaced.values() for cell in source.cells()])
+        new = []
+        for source in unplaced.values():
+            new += source.cells()
+        cells = _before_last_section(cells, new)
     result = copy.deepcopy(notebook)
-    result.cells, result.nbformat_minor = cells, max(5, notebook.nbformat_minor)
+    result.cells = cells
+    result.nbformat_minor = max(FIRST_FORMAT_WITH_IDS, notebook.nbformat_minor)
     return result
 
 
-def _placed(cells: list[NotebookNode], new: list[NotebookNode]) -> list[NotebookNode]:
+def _before_last_section(cells: list[NotebookNode], new: list[NotebookNode]) -> list[NotebookNode]:
+    """Insert `new` before `LAST_HEADING`, or at the end if the notebook has no such section."""
     if not any(HEADING in cell.source.splitlines() for cell in cells):
         new = [new_markdown_cell(HEADING, id="exercises"), *new]
     for position, cell in enumerate(cells):
         before, heading, after = cell.source.partition(LAST_HEADING)
         if heading and cell.cell_type == "markdown":
-            if before.strip():
-                earlier = new_markdown_cell(before.rstrip(), id=cell.id)
-                new, cell = [earlier, *new], new_markdown_cell(heading + after, id="real-inductor")
-            return [*cells[:position], *new, cell, *cells[position + 1 :]]
+            last_section = cell
+            if before.strip():  # the heading is in the middle of a cell, so cut that in two
+                new = [new_markdown_cell(before.rstrip(), id=cell.id), *new]
+                last_section = new_markdown_cell(heading + after, id="real-inductor")
+            return cells[:position] + new + [last_section] + cells[position + 1 :]
     return cells + new
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Rewrite exercise cells from exercises/.")
     parser.add_argument("notebooks", nargs="*", type=Path, help="by default, all of them")
-    for path in parser.parse_args().notebooks or sorted(CLONE.glob("notebooks/*.ipynb")):
+    paths = parser.parse_args().notebooks or sorted(CLONE.glob("notebooks/*.ipynb"))
+    for path in paths:
         notebook = nbformat.read(path, as_version=4)
-        if (updated := with_exercises(notebook, sources_of(chapter_of(path)))) != notebook:
+        updated = with_exercises(notebook, sources_of(chapter_of(path)))
+        if updated != notebook:
             nbformat.write(updated, path)
             print(f"updated {path}")
 

@@ -1,4 +1,4 @@
-"""How long calls take, measured so that they can be compared on a busy laptop."""
+"""Times calls in such a way that they can be compared on a busy laptop."""
 
 import math
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 
 def milliseconds(calls: Mapping[str, Callable[[], object]], rounds: int = 20) -> dict[str, float]:
-    """The best time of each call.
+    """Measure the best time of each call.
 
     Other programs can only add time, so the best is the most repeatable. It also leaves out a
     first call that compiles. The calls take turns, so that a slow spell does not fall on one alone.
@@ -17,5 +17,6 @@ def milliseconds(calls: Mapping[str, Callable[[], object]], rounds: int = 20) ->
             for _ in range(2):  # the second finds the cache and the allocator as it left them
                 start = time.perf_counter()
                 call()
-                best[name] = min(best[name], 1000 * (time.perf_counter() - start))
+                seconds = time.perf_counter() - start
+                best[name] = min(best[name], 1000 * seconds)
     return best

@@ -1,3 +1,3 @@
-"""How many bytes a compiled graph moves to and from memory: the model that the explorer uses."""
+"""Gives the notebooks the explorer's count of the bytes that a graph reads and writes."""
 
 from ..debug.traffic import bytes_moved as bytes_moved
