@@ -24,7 +24,6 @@ from ..scheduler.plan import KernelPlan
 
 MARGIN = 1024  # elements
 FILLER = 85  # not 0, which a wrong kernel is likely to write, nor NaN, which `+=` would not change
-INPUT_PREFIX = "in_"  # a target sees only plans, where nothing but its name marks a graph's input
 
 
 class Failure(Exception):
@@ -43,9 +42,14 @@ class Guarded(Target):
         self.sources: list[str] = []
         self.launches = 0
         self.first_writer: dict[Buffer, KernelPlan] = {}
+        self.inputs: set[Buffer] = set()  # plans do not mark these, so a case has to name them
+        self.refused: list[tuple[torch.device, torch.dtype]] = []  # what it does not support
 
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
-        return self.target.supports(device, dtype)
+        is_supported = self.target.supports(device, dtype)
+        if not is_supported:
+            self.refused.append((device, dtype))
+        return is_supported
 
     def workers(self, device: torch.device) -> int:
         return self.target.workers(device)
@@ -58,8 +62,7 @@ class Guarded(Target):
             raise Failure(f"emit returned {type(code).__name__}, not a KernelCode")
         self.sources.append(code.source)
         for buffer in plan.writes:
-            is_input = buffer.name.startswith(INPUT_PREFIX)
-            if not is_input and buffer not in plan.reads:
+            if buffer not in plan.reads:
                 self.first_writer.setdefault(buffer, plan)
 
         # The wrapper, which is the generated function that runs the kernels in turn, will call
@@ -73,7 +76,7 @@ class Guarded(Target):
         copies = {}
         swapped = dict(variables)
         for buffer in plan.buffers:
-            is_new = self.first_writer.get(buffer) is plan
+            is_new = self.first_writer.get(buffer) is plan and buffer not in self.inputs
             copies[buffer] = _Padded(variables[buffer.name], is_new)
             swapped[buffer.name] = copies[buffer].tensor
         self.announce(repr(plan))

@@ -14,14 +14,13 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from ..compile_fx import compile_graph
+from ..compile_fx import Compiled, capture_graphs, compile_graph
 from ..debug.isolation import compiled_afresh
-from ..frontend.capture import capture
 from ..frontend.graphs import FxGraph
 from ..graph_trace import GraphTrace
 from ..ir.dtypes import dtype_name
+from ..ir.program import buffers_in
 from ..options import Options
-from ..records import GraphKind
 from ..runtime.faults import raise_fault
 from ..torch_internals.dynamo import dynamo_config
 from ..torch_internals.pytrees import tree_leaves
@@ -40,7 +39,6 @@ WRAPPERS_WORK = {
     "aten.sym_constrain_range.default",
     "aten.sym_constrain_range_for_size.default",
 }
-UNSUPPORTED_DTYPE = "no kernels for"  # how a fallback's reason begins, if the target refused it
 
 
 @dataclass(frozen=True)
@@ -146,17 +144,20 @@ def _exception_for(fault: int) -> Exception:
 
 def _backend(module: fx.GraphModule, inputs: Sequence[Any], options: Options) -> Any:
     """Compile as minductor does, but refuse to leave to ATen what the target should compute."""
+    target = options.target
+    assert isinstance(target, Guarded)
 
-    def compile_wholly(kind: GraphKind, graph: FxGraph) -> Callable[..., Any]:
-        trace = GraphTrace(kind)
+    def compile_wholly(graph: FxGraph, trace: GraphTrace) -> Compiled:
         compiled = compile_graph(graph, options, trace)
-        # The target supports the inputs and results, but perhaps not a tensor between them.
+        target.inputs.update(buffers_in(trace.stages["ir"].inputs))
         for fallback in trace.fallbacks:
-            if fallback.reason.startswith(UNSUPPORTED_DTYPE):
-                raise Unsupported(f"the target has {fallback.reason}")
-        for fallback in trace.fallbacks:
-            if fallback.operator not in WRAPPERS_WORK:
-                raise Failure(f"the target was not given {fallback}")
+            if fallback.operator in WRAPPERS_WORK:
+                continue
+            if target.refused:  # it supports the inputs and results, but not a tensor between them
+                device, dtype = target.refused[0]
+                kind = f"{dtype_name(dtype)} on {device.type}"
+                raise Unsupported(f"the target has no kernels for {kind}")
+            raise Failure(f"the target was not given {fallback}")
         return compiled
 
-    return capture(module, inputs, options, compile_wholly)
+    return capture_graphs(module, inputs, options, compile_wholly, keep_stages=False)

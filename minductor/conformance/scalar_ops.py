@@ -30,7 +30,7 @@ from ..options import Options
 from ..scheduler.memory import plan_memory
 from ..scheduler.plan import KernelPlan
 from ..scheduler.schedule import Schedule
-from .guarding import INPUT_PREFIX, Failure, Guarded
+from .guarding import Failure, Guarded
 from .running import agreement, explained, require_all, require_support
 
 # What eager, which is PyTorch with no compiler, calls each op. The rest have the same name there.
@@ -146,7 +146,7 @@ def _compute(formulas: Sequence[Formula], target: Guarded, device: torch.device)
     for formula in formulas:
         for x in formula.operands:
             if x not in inputs:
-                inputs[x] = Buffer(f"{INPUT_PREFIX}{len(inputs)}", x.dtype, device, layout)
+                inputs[x] = Buffer(f"in_{len(inputs)}", x.dtype, device, layout)
 
     i = loop_var("i0", layout.numel)
     stores = []
