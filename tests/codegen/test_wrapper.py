@@ -113,15 +113,18 @@ PROGRAMS = {
     "views": lambda x: ((y := x.exp()).t(), y[1:]),
     "faults": lambda x: x[x[0].long()].bfloat16().amax(1),
     "bits": lambda x: ~x.to(torch.int8) // 3 + (x > 0).any(0),
+    "rounded sizes": lambda x: x[: math.floor(x.size(0) * 0.7)] + 1,
     "rows": lambda x: x.softmax(1).atan(),
 }
 
 
-@pytest.mark.parametrize("options", [{}, LOW_THRESHOLDS], ids=["default", "low_thresholds"])
+@pytest.mark.parametrize(
+    ("options", "dynamic"), [({}, False), (LOW_THRESHOLDS, True)], ids=["default", "dynamic"]
+)
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_a_module_imports_just_what_it_uses(name, options, target):
+def test_a_module_imports_just_what_it_uses(name, options, dynamic, target):
     options = {"target": target, **options}
-    trace = minductor.explain(PROGRAMS[name], torch.rand(20, 20), options=options)
+    trace = minductor.explain(PROGRAMS[name], torch.rand(20, 20), options=options, dynamic=dynamic)
     module = trace.graphs[0].stages["code"]
     table = symtable.symtable(module.source, "generated", "exec")
     imported = {symbol.get_name() for symbol in table.get_symbols() if symbol.is_imported()}
