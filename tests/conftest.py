@@ -27,6 +27,18 @@ def private_cache(tmp_path_factory):
         os.environ[name] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def settled_eager():
+    """Make the first call of each of MKL's math functions on one thread.
+
+    If several threads race to make it, eager can be off by 1e-4 (pytorch/pytorch#188792).
+    """
+    names = "acos asin atan cos erf erfc erfinv exp log log10 log2 sin sqrt tan tanh trunc"
+    for name in names.split():
+        for dtype in (torch.float32, torch.float64):
+            getattr(torch, name)(torch.full([1], 0.5, dtype=dtype))
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk PyTorch's operator database
 

@@ -47,6 +47,7 @@ class Check:
     run: Callable[[Any], str | None]
     seconds: float
     needs: tuple[str, ...]
+    warm_up: Callable[[], object] | None = None
 
     def missing(self) -> list[str]:
         """Name whatever the check needs that this machine lacks."""
@@ -59,12 +60,15 @@ class Check:
 
 
 def exercise(
-    *, seconds: float = 120, needs: Sequence[str] = ()
+    *, seconds: float = 120, needs: Sequence[str] = (), warm_up: Callable[[], object] | None = None
 ) -> Callable[[Callable[[Any], str | None]], Check]:
-    """Mark a function as the check of the exercise that has its name."""
+    """Mark a function as the check of the exercise that has its name.
+
+    `warm_up` does whatever is slow only the first time, so that each check need not repeat it.
+    """
     if not set(needs) <= set(NEEDS):
         raise ValueError(f"needs must be a list drawn from {list(NEEDS)}, not {needs!r}")
-    return lambda run: Check(run, seconds, tuple(needs))
+    return lambda run: Check(run, seconds, tuple(needs), warm_up)
 
 
 class WrongAnswer(Exception):

@@ -37,8 +37,8 @@ def prepare() -> None:
     """
     with contextlib.suppress(ImportError):  # PyTorch's progress bars, if they are installed
         importlib.import_module("tqdm").tqdm.monitor_interval = 0  # or they start a thread
-    (graph,) = explain(torch.sin, torch.ones(2)).graphs
-    graph.kernels[0].asm()  # which runs Numba, even if the kernel came from the cache
+    trace = explain(torch.sin, torch.ones(2, requires_grad=True), dynamic=True, backward=True)
+    trace.graphs[0].kernels[0].asm()  # which runs Numba, even if the kernel came from the cache
     reset_dynamo()
     warnings.filterwarnings("ignore", "Triton kernels run on CPU tensors")
 

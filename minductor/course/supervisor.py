@@ -33,7 +33,7 @@ class Supervisor:
         seconds = seconds or check.seconds
         job = functools.partial(judging.judge, exercise, answer)
         with self.lock:
-            outcome = self._open_sandbox().run(job, seconds)
+            outcome = self._open_sandbox().run(job, seconds, check.warm_up)
             if outcome.began:
                 self._open_sandbox()  # if that one is spent, the next starts as the learner reads
 

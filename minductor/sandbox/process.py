@@ -33,7 +33,7 @@ from traceback import FrameSummary
 from typing import Any
 
 from . import worker
-from .worker import JOB, MARKER, REPLIES, STACK, STEP, Worker
+from .worker import JOB, MARKER, REPLIES, STACK, STEP, WARM_UP, Worker
 
 STARTUP_SECONDS = 300  # before the first step: time to import torch from a cold disk
 GRACE_SECONDS = 5  # a worker stops itself, and says where it was. This is in case it cannot
@@ -97,12 +97,21 @@ class Sandbox:
     def is_open(self) -> bool:
         return self.process.poll() is None
 
-    def run(self, job: Callable[[Worker], None], seconds: float) -> Outcome:
-        """Call `job` in a new worker, and wait for that to end. Each step may take `seconds`."""
+    def run(
+        self,
+        job: Callable[[Worker], None],
+        seconds: float,
+        warm_up: Callable[[], object] | None = None,
+    ) -> Outcome:
+        """Call `job` in a new worker, and wait for that to end. Each step may take `seconds`.
+
+        A sandbox that takes many jobs first calls `warm_up` itself, unless it has done so before.
+        """
         assert self.process.stdin is not None
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
             folder = Path(name)
             (folder / JOB).write_bytes(pickle.dumps((job, seconds)))
+            (folder / WARM_UP).write_bytes(pickle.dumps(warm_up))
             (folder / REPLIES).touch()
             (folder / STACK).touch()
             exit_code = None

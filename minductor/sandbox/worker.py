@@ -24,8 +24,8 @@ import threading
 from pathlib import Path
 from typing import NoReturn
 
-# The files in a job's folder: the pickled job, its replies, and its stack if it dies.
-JOB, REPLIES, STACK = "job", "replies", "stack"
+# The files in a job's folder: the pickled job and warm-up, its replies, and its stack if it dies.
+JOB, WARM_UP, REPLIES, STACK = "job", "warm_up", "replies", "stack"
 
 MARKER = b"\0sandbox "
 STEP = "step"  # the event that begins a step. The other kind is the exit code of a forked worker
@@ -58,12 +58,18 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for name in sys.argv[1:]:
         pkgutil.resolve_name(name)()
-    gc.freeze()  # or each worker's collector would visit, and so copy, all the template's objects
 
+    warmed_up = {None}
     for line in os.fdopen(requests):
         folder = Path(json.loads(line))
+        warm_up = pickle.loads((folder / WARM_UP).read_bytes())
+        if warm_up not in warmed_up and _is_safe_to_fork():  # later workers inherit what it does
+            warmed_up.add(warm_up)
+            with contextlib.suppress(Exception):  # it only saves time, so the job goes ahead
+                warm_up()
         if not _is_safe_to_fork():
             _work(folder, requests, events)
+        gc.freeze()  # or the worker's collector would visit, and so copy, all our objects
         pid = os.fork()
         if pid == 0:
             _work(folder, requests, events)

@@ -65,7 +65,9 @@ def test_forked_data_loader_workers_and_the_thread_count():
         loader = torch.utils.data.DataLoader(
             Data(), None, num_workers=2, timeout=200, multiprocessing_context="fork"
         )
-        print([torch.allclose(result, x.exp().sum(1)) for result in loader])
+        results = list(loader)
+        torch.set_num_threads(1)  # see `settled_eager` in conftest.py
+        print([torch.allclose(result, x.exp().sum(1)) for result in results])
         """
     )
     assert output.split("\n")[:2] == ["3", str([True] * 4)]

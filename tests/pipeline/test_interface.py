@@ -1,5 +1,6 @@
 """What a user calls: the backend, its options, `explain`, `record` and logging."""
 
+import collections
 import copy
 import logging
 import pickle
@@ -146,7 +147,9 @@ def test_record_sees_a_backward_graph_compiled_after_it_ends():
 def test_logging(caplog, args):
     with caplog.at_level(logging.DEBUG, logger="minductor"):
         torch.compile(bias_gelu, backend=minductor)(*args)
-    messages = {record.name: record.getMessage() for record in caplog.records}
+    messages = collections.defaultdict(str)
+    for record in caplog.records:
+        messages[record.name] += record.getMessage()
     assert "inference graph" in messages["minductor"]
     assert "def call(args):" in messages["minductor.code"]
     assert "realize" in messages["minductor.decisions"]

@@ -74,6 +74,26 @@ def test_one_job_leaves_nothing_for_the_next_and_a_crash_is_described():
     assert [frame.name for frame in crash.stack[:2]] == ["string_at", "crashes"]
 
 
+warm_ups = []
+
+
+def warm_up():
+    warm_ups.append(os.getpid())
+
+
+def reports_warm_ups(worker):
+    worker.begin_step()
+    worker.reply(pids=warm_ups)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a sandbox takes one job")
+def test_a_warm_up_is_done_once_for_all_later_workers():
+    with opened() as sandbox:
+        outcomes = [sandbox.run(reports_warm_ups, 60, given) for given in (None, warm_up, warm_up)]
+    once = [sandbox.process.pid]
+    assert [outcome.replies[0]["pids"] for outcome in outcomes] == [[], once, once]
+
+
 def test_a_process_that_has_threads_is_not_forked():
     """This is also how every job runs on Windows and macOS."""
     with opened(start_a_thread) as sandbox:

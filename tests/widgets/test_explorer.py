@@ -164,9 +164,9 @@ def test_a_large_graph_has_indices_but_no_values():
     assert graph["index"]["nests"] and "a page holds 30,000" in graph["values"]["missing"]
 
 
-def test_a_long_chain_of_reshapes_is_not_lowered_again():
+def test_an_index_that_was_too_long_to_read_is_left_out():
     def shuffle(x):
-        for _ in range(7):
+        for _ in range(10):
             x = (x + 1).reshape(2, 2, 3, 2, 2).reshape(4, 3, 2, 2)
         return x
 

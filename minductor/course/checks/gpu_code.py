@@ -177,7 +177,14 @@ def _compile_for_a_gpu(kernel: Any) -> None:
         fail(f"It is right in the interpreter, but Triton cannot compile it for a GPU.\n{error}")
 
 
-@exercise(needs=["triton"])
+def _start_triton() -> None:
+    """Import Triton and have it hash its own files, which takes seconds on a first compile."""
+    from triton.runtime.cache import triton_key
+
+    triton_key()
+
+
+@exercise(needs=["triton"], warm_up=_start_triton)
 def mend_mask(answer: str) -> str:
     require(isinstance(answer, str), f"The answer should be a string, not {describe(answer)}.")
     body = textwrap.dedent(answer).strip()
@@ -192,7 +199,7 @@ def mend_mask(answer: str) -> str:
     return "Every access was inside its tensor, and the kernel compiles for a GPU."
 
 
-@exercise(needs=["triton"])
+@exercise(needs=["triton"], warm_up=_start_triton)
 def emit_reduction(answer: Callable[[str, int, int], Sequence[str]]) -> str:
     forbid(emitter)
     answer = watched(answer)

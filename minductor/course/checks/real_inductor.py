@@ -39,6 +39,10 @@ def _inductor_side(function: Callable[..., Any], arguments: Sequence[Tensor]) ->
     return side
 
 
+def _start_inductor() -> None:
+    _inductor_side(torch.sin, [torch.ones(2)])
+
+
 def _visit_operations(
     function: Callable[..., Any], arguments: Sequence[Tensor], visit: Callable[[Any], None]
 ) -> None:
@@ -139,7 +143,7 @@ def _fusion_log() -> Iterator[io.StringIO]:
         torch._logging.set_logs()
 
 
-@exercise()
+@exercise(warm_up=_start_inductor)
 def read_a_log(answer: Callable[[str], Any]) -> str:
     functions: list[Callable[..., Any]] = [
         lambda x: (x - x.amax(0)).exp().sum(1),
@@ -171,7 +175,7 @@ def read_a_log(answer: Callable[[str], Any]) -> str:
     return f"The last log had {len(text.splitlines())} lines, for {len(expected)} groups."
 
 
-@exercise()
+@exercise(warm_up=_start_inductor)
 def count_loads(answer: Callable[[Any], Any]) -> str:
     from torch._inductor import dependencies, ir
 
@@ -207,7 +211,7 @@ def _real_tensors() -> Any:
     return disable_current_modes()
 
 
-@exercise()
+@exercise(warm_up=_start_inductor)
 def port_a_lowering(answer: Callable[..., Any]) -> str:
     from torch._inductor import lowering
 
