@@ -7,8 +7,9 @@ INSTALLED := .venv/installed
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab notebooks/00_tour.ipynb
 
+# By default the files with the fewest tests would run last, and one of those runs every notebook.
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # Also every operator in every configuration, pretrained models, clean installs, grading a class, and
 # the book.

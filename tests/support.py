@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from unittest import mock
 
 import pytest
 import torch
@@ -33,6 +34,16 @@ def fallbacks(trace):
 
 def reasons(trace, action):
     return [d.reason for graph in trace.graphs for d in graph.decisions if d.action == action]
+
+
+@contextlib.contextmanager
+def recording():
+    """`minductor.record`, but with no `aten` stage, which takes a second trace to make."""
+    with (
+        mock.patch("minductor.compile_fx.trace_undecomposed", return_value=None),
+        minductor.record() as trace,
+    ):
+        yield trace
 
 
 @contextlib.contextmanager
@@ -83,7 +94,7 @@ def check(
         function, backend=minductor, options=options, dynamic=dynamic, fullgraph=True
     )
     expected = observe(function, copy.deepcopy(args), backward)
-    with minductor.record() as trace:
+    with recording() as trace:
         actual = observe(compiled, copy.deepcopy(args), backward)
     torch.testing.assert_close(actual, expected, equal_nan=True, rtol=tolerance, atol=tolerance)
     assert kernels(trace)
@@ -97,7 +108,7 @@ def check_calls(function, *calls, left_to_aten=(), dynamic=None, backward=False,
     compiled = torch.compile(
         function, backend=minductor, options=options, dynamic=dynamic, fullgraph=True
     )
-    with minductor.record() as trace:
+    with recording() as trace:
         for args in calls:
             expected = observe(function, copy.deepcopy(args), backward)
             actual = observe(compiled, copy.deepcopy(args), backward)

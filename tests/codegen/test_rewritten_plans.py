@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.nn.functional as F
-from support import LOW_THRESHOLDS, check, kernels
+from support import LOW_THRESHOLDS, check, kernels, recording
 from torch import randn
 
 import minductor
@@ -216,7 +216,7 @@ def test_limits_that_are_symbolic(rewrite, options, target):
     function = lambda x: x.softmax(1)
     options = {"target": Rewriting(rewrite, target), **options}
     compiled = torch.compile(function, backend=minductor, dynamic=True, options=options)
-    with minductor.record() as trace:
+    with recording() as trace:
         for size in [(3, 21), (2, 2), (5, 50)]:
             x = randn(size)
             torch.testing.assert_close(compiled(x), function(x))

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import check, kernels, reasons
+from support import check, kernels, reasons, recording
 
 import minductor
 
@@ -202,7 +202,7 @@ def into_a_list(x, row):
 def test_a_custom_operator_writes_to_the_callers_memory(function, dynamic, target):
     options = {"target": target}
     compiled = torch.compile(function, backend=minductor, options=options, dynamic=dynamic)
-    with minductor.record() as trace:
+    with recording() as trace:
         for layer in (1, 2, 0):  # no guard tells these apart
             ours, row = torch.arange(48.0).view(3, 4, 4), torch.arange(4.0)
             eagers = ours.clone()

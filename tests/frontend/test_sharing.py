@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import check, kernels, tensors, whole
+from support import check, kernels, recording, tensors, whole
 
 import minductor
 
@@ -128,7 +128,7 @@ def beyond_a_functional_update(x):
 @pytest.mark.parametrize("function", [in_a_branch, beyond_a_functional_update])
 def test_an_updated_input_keeps_its_place_in_its_storage(function, target):
     compiled = torch.compile(function, backend=minductor, options={"target": target})
-    with minductor.record() as trace:
+    with recording() as trace:
         for start in (0, 2, 1):  # no guard tells these apart
             ours, eagers = (torch.arange(36.0).view(9, 4)[start : start + 4] for _ in range(2))
             torch.testing.assert_close((compiled(ours), ours), (function(eagers), eagers))

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import check_calls, fallbacks, kernels, whole
+from support import check_calls, fallbacks, kernels, recording, whole
 
 import minductor
 
@@ -104,7 +104,7 @@ def test_what_eager_rejects_on_a_later_call_raises(name, target):
     function, valid, invalid = LEAVES_ITS_RANGE[name]
     compiled = torch.compile(function, backend=minductor, options={"target": target}, dynamic=True)
     x, row = whole(4, 3), whole(3)
-    with minductor.record() as trace:
+    with recording() as trace:
         torch.testing.assert_close(compiled(x.clone(), row, valid), function(x.clone(), row, valid))
     assert kernels(trace) and not fallbacks(trace)
     for number in invalid:
@@ -120,7 +120,7 @@ def test_an_index_from_data_is_checked_once_it_is_known(target, data_dependent_c
     function = lambda x, row, i: x.select_scatter(row, 0, i.item())
     compiled = torch.compile(function, backend=minductor, options={"target": target})
     x, row = whole(4, 3), whole(3)
-    with minductor.record() as trace:
+    with recording() as trace:
         for i in map(torch.tensor, (1, -1)):
             torch.testing.assert_close(compiled(x, row, i), function(x, row, i))
     assert "select_scatter" not in fallbacks(trace)
@@ -151,7 +151,7 @@ ASSUMES_SOMETHING = {
 def test_what_tracing_assumed_about_data_is_checked(name, target, data_dependent_capture):
     (function, valid, invalid), x = ASSUMES_SOMETHING[name], whole(4, 3)
     compiled = torch.compile(function, backend=minductor, options={"target": target})
-    with minductor.record() as trace:
+    with recording() as trace:
         number = torch.tensor(valid)
         torch.testing.assert_close(compiled(x, number), function(x, number))
     (graph,) = trace.graphs

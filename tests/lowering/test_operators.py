@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import operator_outcomes
 import pytest
 import torch
-from support import LOW_THRESHOLDS, exercising, fallbacks, kernels, tensors
+from support import LOW_THRESHOLDS, exercising, fallbacks, kernels, recording, tensors
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -95,7 +95,7 @@ def compare(op, sample, how, backend=minductor):
     torch._dynamo.reset()
     options = how.options if backend is minductor else None
     compiled = torch.compile(function, backend=backend, options=options, dynamic=how.dynamic)
-    with minductor.record() as trace:
+    with recording() as trace:
         actual = evaluate(compiled, sample, how.backward)
     if seen.random:
         actual, expected = tree_map_only(torch.Tensor, torch.zeros_like, (actual, expected))

@@ -12,7 +12,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import LOW_THRESHOLDS, fallbacks, kernels, observe, whole
+from support import LOW_THRESHOLDS, fallbacks, kernels, observe, recording, whole
 
 import minductor
 
@@ -127,7 +127,7 @@ def run_program(seed, variants):
     for dynamic, options in variants:
         torch._dynamo.reset()
         compiled = torch.compile(program, backend=minductor, options=options, dynamic=dynamic)
-        with minductor.record() as trace:
+        with recording() as trace:
             actual = observe(compiled, copy.deepcopy(args))
         context = f"seed {seed}, dynamic={dynamic}, {options}\n{source}"
         assert_same(actual, expected, context)
@@ -201,7 +201,7 @@ def test_programs_called_with_other_sizes(seed, target):
     program = defined(source)
     options = {"target": target, **(LOW_THRESHOLDS if seed % 2 else {})}
     compiled = torch.compile(program, backend=minductor, options=options, dynamic=True)
-    with minductor.record() as trace:
+    with recording() as trace:
         for shape, args in zip(shapes, calls, strict=True):
             expected = observe(program, copy.deepcopy(args))
             assert_same(observe(compiled, copy.deepcopy(args)), expected, f"{shape}\n{source}")
@@ -233,7 +233,7 @@ def test_programs_whose_inputs_overlap_differently(seed, target):
     source = grow(rng, [windows(starts) for starts in placements], 5, with_writes_to_inputs)
     program = defined(source)
     compiled = torch.compile(program, backend=minductor, options={"target": target}, dynamic=False)
-    with minductor.record() as trace, warnings.catch_warnings():
+    with recording() as trace, warnings.catch_warnings():
         for starts in placements:
             expected = observe(program, windows(starts))
             assert_same(observe(compiled, windows(starts)), expected, f"{starts}\n{source}")
@@ -284,7 +284,7 @@ def test_programs_that_update_their_inputs_many_times(seed):
         source = source.rpartition("return")[0] + "return v7.sum() + v3.sum()"
     program = defined(source)
     compiled = torch.compile(program, backend=minductor, options={"target": "interpreter"})
-    with minductor.record() as trace:
+    with recording() as trace:
         actual = observe(compiled, copy.deepcopy(args))
     assert_same(actual, observe(program, copy.deepcopy(args)), source)
     assert kernels(trace), source

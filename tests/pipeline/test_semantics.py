@@ -3,7 +3,7 @@
 import pytest
 import semantics_cases
 import torch
-from support import LOW_THRESHOLDS, fallbacks, kernels, observe
+from support import LOW_THRESHOLDS, fallbacks, kernels, observe, recording
 
 import minductor
 
@@ -28,7 +28,9 @@ def run_case(name, options):
     )
     tolerance = {key: settings[key] for key in ("rtol", "atol") if key in settings}
     backward = settings.get("backward", False)
-    with minductor.record() as trace:
+    # A user's `record` traces each graph twice. One target is enough to show that to be harmless.
+    record = minductor.record if options.get("target") == "interpreter" else recording
+    with record() as trace:
         for eager_args, args in zip(eager_calls, build(name)[1], strict=True):
             if settings.get("raises"):
                 with pytest.raises((IndexError, RuntimeError), match="in kernel"):
