@@ -1,3 +1,4 @@
+import collections
 import gc
 import os
 
@@ -37,6 +38,22 @@ def settled_eager():
     for name in names.split():
         for dtype in (torch.float32, torch.float64):
             getattr(torch, name)(torch.full([1], 0.5, dtype=dtype))
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` looks at the marks
+def pytest_collection_modifyitems(items):
+    """Mark as slow all but one in `n` of the cases of a test that is marked `sampled(n)`.
+
+    The choice moves along by one in each group of `n`, or it could always fall on the same target.
+    """
+    seen = collections.Counter()
+    for item in items:
+        if mark := item.get_closest_marker("sampled"):
+            (n,) = mark.args
+            group, place = divmod(seen[item.function], n)
+            seen[item.function] += 1
+            if place != group % n:
+                item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

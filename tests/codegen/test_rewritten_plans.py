@@ -203,6 +203,7 @@ def cases():
 
 @both_thresholds
 @pytest.mark.parametrize(("rewrite", "program"), list(cases()))
+@pytest.mark.sampled(3)
 def test_a_rewritten_plan_gives_the_same_answer(rewrite, program, options, target):
     check_rewritten(rewrite, target, *PROGRAMS[program](), **options)
 
@@ -307,6 +308,7 @@ MEANINGS = {
 @both_thresholds
 @pytest.mark.parametrize("size", [(17, 12), pytest.param((4, 40), marks=pytest.mark.slow)])
 @pytest.mark.parametrize("rewrite", MEANINGS)
+@pytest.mark.sampled(3)
 def test_a_plan_that_computes_something_else(rewrite, size, options, target):
     x = torch.randint(-9, 9, size).float()
     options = {"target": Rewriting(rewrite, target), **options}

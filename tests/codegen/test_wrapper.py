@@ -122,6 +122,7 @@ PROGRAMS = {
     ("options", "dynamic"), [({}, False), (LOW_THRESHOLDS, True)], ids=["default", "dynamic"]
 )
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.sampled(3)
 def test_a_module_imports_just_what_it_uses(name, options, dynamic, target):
     options = {"target": target, **options}
     trace = minductor.explain(PROGRAMS[name], torch.rand(20, 20), options=options, dynamic=dynamic)

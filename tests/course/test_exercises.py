@@ -55,6 +55,7 @@ def test_the_blank_does_not_pass(path):
 
 
 @each_exercise
+@pytest.mark.sampled(2)
 def test_wrong_and_borrowed_answers_fail_for_their_stated_reasons(path):
     stated = run_cell(path.read_text("utf-8"))
     assert stated["WRONG"] and stated["HINTS"]

@@ -43,6 +43,7 @@ def args():
 @pytest.mark.parametrize(
     "function", [assign_rows, assign_window, assign_row, accumulate, copy_between_rows]
 )
+@pytest.mark.sampled(3)
 def test_no_copy_of_the_whole_is_made(function, args, dynamic, target):
     trace = check(function, *args, dynamic=dynamic, target=target)
     assert IN_PLACE in reasons(trace, "rewrite")
@@ -199,6 +200,7 @@ def into_a_list(x, row):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("function", [into_the_whole, into_views, into_a_list])
+@pytest.mark.sampled(3)
 def test_a_custom_operator_writes_to_the_callers_memory(function, dynamic, target):
     options = {"target": target}
     compiled = torch.compile(function, backend=minductor, options=options, dynamic=dynamic)

@@ -41,6 +41,7 @@ def assert_both_raise(function, *args, dynamic=False, **options):
     ("dtype", "fits", "misfit"), [(torch.int8, -128, -129), (torch.half, -65504.0, -1e9)]
 )
 @pytest.mark.parametrize("name", TAKES_A_SCALAR)
+@pytest.mark.sampled(3)
 def test_a_scalar_that_does_not_fit(name, dtype, fits, misfit, target):
     function, x = TAKES_A_SCALAR[name], whole(3, 4, dtype=dtype)
     check(
@@ -129,6 +130,7 @@ TARGETS = {
 
 
 @pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.sampled(3)
 def test_a_loss_target_out_of_range(name, target):
     (loss, valid, invalid), x = TARGETS[name], torch.rand(3, 4, requires_grad=True)
     function = lambda x, t: loss(x, t)

@@ -107,6 +107,7 @@ STRIDED = {
 
 @pytest.mark.parametrize("order", [(0, 1, 3, 2), (0, 3, 1, 2), (3, 2, 1, 0)])
 @pytest.mark.parametrize("name", STRIDED)
+@pytest.mark.sampled(3)
 def test_a_decomposed_result_has_eagers_strides(name, order, target):
     x = torch.rand(4, 4, 6, 4).permute(order)
     args = x, torch.rand(x.size(1)) + 1

@@ -33,6 +33,7 @@ STRETCHES_ONE_ELEMENT = {
 
 
 @pytest.mark.parametrize("name", STRETCHES_ONE_ELEMENT)
+@pytest.mark.sampled(3)
 def test_a_derived_size_of_one_broadcasts(name, target):
     calls = [(whole(n), whole(m)) for n, m in [(3, 50), (4, 60), (40, 10)]]
     check_calls(STRETCHES_ONE_ELEMENT[name], *calls, dynamic=True, target=target)
@@ -72,6 +73,7 @@ HAS_AN_EMPTY_PIECE = {
 
 
 @pytest.mark.parametrize("name", HAS_AN_EMPTY_PIECE)
+@pytest.mark.sampled(3)
 def test_a_derived_size_of_zero(name, target):
     calls = [(whole(n, 3),) for n in (5, 6, 9)]
     check_calls(HAS_AN_EMPTY_PIECE[name], *calls, dynamic=True, target=target)

@@ -134,6 +134,7 @@ def test_an_error_in_a_formula_names_its_own_operator(kind):
 
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
 @pytest.mark.parametrize("lists", [[[1, -1, 0, 0], [3, 0, 3, -1], [-1, 2, 2, 2]], [2, 1, -1, 3]])
+@pytest.mark.sampled(3)
 def test_multilabel_margin_loss_ignores_what_follows_the_end(lists, reduction, target):
     lists = torch.tensor(lists)
     function = lambda x, lists: F.multilabel_margin_loss(x, lists, reduction=reduction)

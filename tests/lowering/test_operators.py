@@ -23,7 +23,7 @@ import minductor
 UNSPECIFIED = re.compile(r"^(new_)?empty|^resize_|partial_views|^jiterator|^sparse|_sparse")
 OPERATORS = {op.full_name: op for op in op_db if not UNSPECIFIED.search(op.full_name)}
 TOLERANCE = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float64: 1e-7}
-SAMPLED_EVERY = 67
+SAMPLED_EVERY = 101
 
 
 @dataclass
@@ -169,6 +169,7 @@ GENERATED = """
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", GENERATED.split())
+@pytest.mark.sampled(3)
 def test_forward_and_backward_need_no_fallback(name, target):
     op = copy.copy(OPERATORS[name])
     plain = op.op

@@ -176,6 +176,7 @@ def test_a_compiled_model_can_be_copied_and_pickled():
     torch.testing.assert_close(compiled(x), expected)
 
 
+@pytest.mark.sampled(3)
 def test_one_dynamic_compile_serves_many_sizes(target):
     block = torch.nn.TransformerEncoderLayer(16, 2, 32, 0.0, "gelu", batch_first=True)
     compiled = torch.compile(block, backend=minductor, dynamic=True, options={"target": target})

@@ -22,6 +22,7 @@ USES_AN_INDEX = {
 
 
 @pytest.mark.parametrize("name", USES_AN_INDEX)
+@pytest.mark.sampled(3)
 def test_a_bad_index_raises_and_the_next_call_works(name, target):
     function, x = USES_AN_INDEX[name], torch.randn(5, 5)
     options = {"target": target, **LOW_THRESHOLDS}

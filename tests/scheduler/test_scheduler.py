@@ -23,6 +23,7 @@ ONE_KERNEL = {
 
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("name", ONE_KERNEL)
+@pytest.mark.sampled(3)
 def test_one_kernel(name, dynamic, target):
     function, sizes = ONE_KERNEL[name]
     trace = check(function, *map(randn, sizes), dynamic=dynamic, target=target)
