@@ -315,7 +315,6 @@ def gradient(lookup, table, rows):
 
 
 @pytest.mark.parametrize("seed", seeds(quick=4, every=40))
-@pytest.mark.sampled(3)
 def test_programs_that_accumulate_in_16_bits(seed, target):
     """Eager rounds once for some of these and at every step for others, so float64 is the judge."""
     rng = random.Random(seed)
