@@ -25,7 +25,7 @@ from .codegen.kernel import OptimisedKernels
 from .codegen.targets import get_target
 from .codegen.wrapper import generate
 from .errors import blame
-from .frontend.capture import capture, trace_undecomposed
+from .frontend.capture import CompiledGraph, capture, trace_undecomposed
 from .frontend.graphs import FxGraph
 from .frontend.passes import run_passes
 from .frontend.user_passes import run_pre_grad_passes
@@ -37,9 +37,6 @@ from .records import Decision, GraphKind
 from .scheduler.schedule import schedule
 
 log = logging.getLogger("minductor")
-
-# A function that takes one list, which holds a graph's inputs, and returns the graph's results.
-Compiled = Callable[[list[Any]], Any]
 
 
 def backend(
@@ -53,7 +50,7 @@ def backend(
     settings = parse_options(options, mode)
     listeners = recorders.get()  # a backward graph compiles later, but reports to the same ones
 
-    def compile_and_report(graph: FxGraph, trace: GraphTrace) -> Compiled:
+    def compile_and_report(graph: FxGraph, trace: GraphTrace) -> CompiledGraph:
         for graphs in listeners:
             graphs.append(trace)
             trace.is_kept = True
@@ -68,7 +65,7 @@ def capture_graphs(
     module: fx.GraphModule,
     example_inputs: Sequence[Any],
     options: Options,
-    inner_compile: Callable[[FxGraph, GraphTrace], Compiled],
+    inner_compile: Callable[[FxGraph, GraphTrace], CompiledGraph],
     keep_stages: bool,
 ) -> Callable[..., Any]:
     """Turn Dynamo's graph into decomposed ATen graphs, and give each to `inner_compile`.
@@ -78,7 +75,7 @@ def capture_graphs(
     """
     front = Stages()
 
-    def compile_one(kind: GraphKind, graph: FxGraph) -> Compiled:
+    def compile_one(kind: GraphKind, graph: FxGraph) -> CompiledGraph:
         return inner_compile(graph, GraphTrace(kind, front.copy()))
 
     with doing("tracing"):
@@ -90,7 +87,7 @@ def capture_graphs(
         return capture(module, example_inputs, options, compile_one)
 
 
-def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> Compiled:
+def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> CompiledGraph:
     """Compile a decomposed ATen graph to a function, and keep what each stage makes in `trace`.
 
     `trace` is new, unless a debugging tool has put in a stage of its own to be used as it is.

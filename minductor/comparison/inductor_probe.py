@@ -24,6 +24,7 @@ from torch.utils._pytree import tree_leaves
 
 from ..frontend.graphs import FxGraph, origin
 from ..records import GraphKind
+from ..torch_internals.dynamo import copy_input_sources
 from .report import Group, Side
 
 SETTINGS = {
@@ -42,11 +43,7 @@ def copy_module(module: fx.GraphModule) -> fx.GraphModule:
     copy = fx.GraphModule(module, FxGraph.of(module).graph)
     # From what Dynamo left here, AOTAutograd learns which inputs are parameters.
     copy.meta = dict(module.meta)
-    copy._param_name_to_source = module._param_name_to_source
-    old_inputs = module.graph.find_nodes(op="placeholder")
-    new_inputs = copy.graph.find_nodes(op="placeholder")
-    for old, new in zip(old_inputs, new_inputs, strict=True):
-        new._dynamo_source = old._dynamo_source
+    copy_input_sources(module, copy)
     return copy
 
 

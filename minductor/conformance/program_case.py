@@ -14,8 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from ..compile_fx import Compiled, capture_graphs, compile_graph
+from ..compile_fx import capture_graphs, compile_graph
 from ..debug.isolation import compiled_afresh
+from ..frontend.capture import CompiledGraph
 from ..frontend.graphs import FxGraph
 from ..graph_trace import GraphTrace
 from ..ir.dtypes import dtype_name
@@ -147,7 +148,7 @@ def _backend(module: fx.GraphModule, inputs: Sequence[Any], options: Options) ->
     target = options.target
     assert isinstance(target, Guarded)
 
-    def compile_wholly(graph: FxGraph, trace: GraphTrace) -> Compiled:
+    def compile_wholly(graph: FxGraph, trace: GraphTrace) -> CompiledGraph:
         compiled = compile_graph(graph, options, trace)
         target.inputs.update(buffers_in(trace.stages["ir"].inputs))
         for fallback in trace.fallbacks:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from torch import fx
 
-from ..compile_fx import Compiled, capture_graphs
+from ..compile_fx import capture_graphs
+from ..frontend.capture import CompiledGraph
 from ..frontend.graphs import FxGraph
 from ..graph_trace import GraphTrace
 from ..options import Options, parse_options
@@ -42,7 +43,7 @@ def get_graphs(
     """
     found: dict[GraphKind, fx.GraphModule] = {}
 
-    def keep(decomposed: FxGraph, trace: GraphTrace) -> Compiled:
+    def keep(decomposed: FxGraph, trace: GraphTrace) -> CompiledGraph:
         module = fx.GraphModule(decomposed.module, decomposed.graph)
         found[trace.kind] = module
         return lambda inputs: module(*inputs)

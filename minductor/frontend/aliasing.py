@@ -48,13 +48,18 @@ AS_STRIDED = (
 )
 
 
+def declares_view(target: object) -> bool:
+    """Whether an operator's schema says that its result shares the memory of its first operand."""
+    return getattr(target, "is_view", False)
+
+
 def is_view(node: fx.Node) -> bool:
     """Whether the node's result may be in the memory of its first operand."""
     if node.target is operator.getitem:
         # One of several results counts as a view of them all, as a piece of a `split` is. The
         # exception is the wrapper in `mutating_ops.py`, whose results are separate tensors.
         return node.all_input_nodes[0].target is not auto_functionalized_v2
-    if getattr(node.target, "is_view", False):
+    if declares_view(node.target):
         return True
     return getattr(node.target, "overloadpacket", None) in UNDECLARED_VIEWS
 

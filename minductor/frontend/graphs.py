@@ -26,7 +26,7 @@ from ..records import Origin
 from ..torch_internals.modes import detect_fake_mode
 from ..torch_internals.operators import OpOverload, OpOverloadPacket, namespace_and_name
 from ..torch_internals.pytrees import tree_leaves
-from .aliasing import is_view, users_through_views
+from .aliasing import declares_view, is_view, users_through_views
 from .opaque import OpaqueCallable
 
 # The values of `node.op` for a node that calls something.
@@ -78,7 +78,7 @@ def origin(node: fx.Node) -> Origin:
 
 def _called(node: fx.Node) -> str:
     """The operator that the user called: "gelu" for each piece of a GELU, and "" for a view."""
-    if getattr(node.target, "is_view", False):
+    if declares_view(node.target):
         return ""
     whole = node.meta.get("original_aten") or node.target
     if isinstance(whole, OpOverload | OpOverloadPacket):
@@ -167,6 +167,11 @@ def move_users(old: fx.Node, new: fx.Node) -> None:
 def has_effect(node: fx.Node) -> bool:
     """Whether the node must run, and in order, even if nothing uses its result."""
     return isinstance(node.target, OpaqueCallable) or node.is_impure()
+
+
+def is_random(target: object) -> bool:
+    """Whether it is an operator that draws random numbers."""
+    return torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
 
 
 def reveals_a_size(node: fx.Node) -> bool:

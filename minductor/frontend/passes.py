@@ -24,7 +24,7 @@ from ..options import Options
 from ..records import Decision
 from ..torch_internals.operators import OpOverload
 from .aliasing import base, mutates, sees_storage, written_by
-from .graphs import FxGraph, describe_like, has_effect, layout_of, reveals_a_size
+from .graphs import FxGraph, describe_like, has_effect, is_random, layout_of, reveals_a_size
 from .in_place import update_in_place
 from .mutating_ops import call_on_copies
 from .rules import RULES
@@ -135,5 +135,6 @@ def _is_pure_aten(node: fx.Node) -> bool:
     target = node.target
     if not isinstance(target, OpOverload) or target.namespace not in ("aten", "prims"):
         return False
-    is_random = torch.Tag.nondeterministic_seeded in target.tags
-    return not (node.is_impure() or is_random or reveals_a_size(node)) and "val" in node.meta
+    if node.is_impure() or is_random(target) or reveals_a_size(node):
+        return False
+    return "val" in node.meta

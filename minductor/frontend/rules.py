@@ -14,6 +14,8 @@ from typing import Any
 import torch
 from torch import fx
 
+from .aliasing import declares_view
+
 aten = torch.ops.aten
 
 
@@ -86,7 +88,7 @@ def separate_bias(node: Any) -> fx.Node | None:
 def _feeds_pointwise(node: fx.Node) -> bool:
     """Whether all that uses the node, directly or through views, works element by element."""
     for user in node.users:
-        if getattr(user.target, "is_view", False):
+        if declares_view(user.target):
             if not _feeds_pointwise(user):
                 return False
         elif torch.Tag.pointwise not in getattr(user.target, "tags", ()):

@@ -13,11 +13,12 @@ from typing import Any
 
 from torch import Tensor, fx
 
+from ..frontend.aliasing import declares_view
 from ..frontend.graphs import reveals_a_size
 from ..frontend.rejected import why_eager_may_reject
 from ..ir.layout import Buffer, Opaque
 from ..torch_internals.pytrees import tree_leaves
-from .fakes import Fakes, is_view, overlaps
+from .fakes import Fakes, overlaps
 from .registry import Decline, aten
 
 # In eager, these copy the whole storage of their first operand, and keep its place in that.
@@ -46,7 +47,7 @@ def check_kernels_can_run(node: fx.Node, operands: list[Any], fakes: Fakes) -> N
         is_cpu_scalar = tensor.is_cpu and tensor.ndim == 0  # which any device's kernel can be given
         if tensor.device != tensors[0].device and not is_cpu_scalar:
             raise Decline("it moves data between devices")
-    if not is_view(node.target):
+    if not declares_view(node.target):
         for result in tree_leaves(node.meta["val"]):
             if overlaps(fakes.layout(result)):
                 raise Decline("its result's elements overlap in memory")

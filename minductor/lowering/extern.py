@@ -17,6 +17,7 @@ from typing import Any
 
 from torch import fx
 
+from ..frontend.aliasing import declares_view
 from ..frontend.decompositions import overloads
 from ..frontend.graphs import reveals_a_size
 from ..frontend.opaque import OpaqueCallable
@@ -24,7 +25,7 @@ from ..ir.layout import Buffer, ReinterpretView
 from ..ir.program import AliasView, ExternKernel, buffers_in, current_site
 from ..ir.tensors import TensorBox
 from ..torch_internals.operators import OpOverload, is_mutable
-from .fakes import Fakes, is_view
+from .fakes import Fakes
 from .registry import aten
 from .sizes import numbers_with_sources
 
@@ -72,7 +73,7 @@ def reason_for(operator: object) -> str:
         return "it is an opaque callable"
     if operator in LIBRARY_OPERATORS:
         return "ATen has a tuned library kernel for it"
-    if is_view(operator):
+    if declares_view(operator):
         return "it is a view of raw memory"
     if operator in ASSERTIONS:
         return "it is a run-time check"
@@ -163,7 +164,7 @@ def _real_operands(node: fx.Node, args: Any, kwargs: Any, fakes: Fakes) -> tuple
         if isinstance(operand, fx.Node) and isinstance(tensor, ReinterpretView):
             fakes.note_owner(operand.meta.get("val"), tensor.buffer)
 
-    if is_view(node.target):
+    if declares_view(node.target):
         viewed = args[0]
         if isinstance(viewed, ReinterpretView) and viewed.layout != viewed.buffer.layout:
             # The graph may return both the result and the buffer, so one must lead to the other.

@@ -24,11 +24,6 @@ from .sizes import SYMBOLIC, Sizes, numbers_with_sources
 Supports = Callable[[torch.device, torch.dtype], bool]
 
 
-def is_view(operator: object) -> bool:
-    """Whether, in eager, an operator's result shares the memory of its first operand."""
-    return getattr(operator, "is_view", False)
-
-
 class Fakes:
     """Describes the fake values of one graph, for a target that `supports` certain tensors."""
 

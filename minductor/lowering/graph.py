@@ -29,7 +29,7 @@ import torch
 from torch import Tensor, fx
 
 from ..errors import blame
-from ..frontend.aliasing import mutates, sees_storage
+from ..frontend.aliasing import declares_view, mutates, sees_storage
 from ..frontend.decompositions import overloads
 from ..frontend.graphs import FxGraph, origin, reveals_a_size
 from ..frontend.opaque import OpaqueCallable
@@ -45,7 +45,7 @@ from ..records import Origin, unique_origins
 from ..torch_internals.pytrees import tree_leaves, tree_map_only
 from . import declining, extern
 from .assumptions import Assumptions
-from .fakes import Fakes, Supports, is_view
+from .fakes import Fakes, Supports
 from .registry import LOWERINGS, Decline, pointwise_result
 from .sizes import SYMBOLIC, numbers_with_sources
 
@@ -227,7 +227,7 @@ class GraphLowering:
     ) -> TensorBox:
         """Check one result of a lowering, and make it the tensor that eager would have returned."""
         box = _checked(result, self.fakes.type(fake))
-        if not is_view(node.target) and not self.is_new_tensor(box, fake):
+        if not declares_view(node.target) and not self.is_new_tensor(box, fake):
             # For example, the lowering of `flip` returns a view, but eager makes a copy. A formula
             # that reads the view stands for that copy, and costs nothing unless it is realized.
             box = pointwise_result(box.load, like=box)
@@ -277,7 +277,7 @@ class GraphLowering:
             only_reads_a_size = isinstance(user.meta.get("val"), SYMBOLIC)
             if user.target not in self.lowerings and not only_reads_a_size:
                 return True
-            if is_view(user.target):
+            if declares_view(user.target):
                 pending += [later for later in user.users if later.target is not operator.getitem]
         return False
 

@@ -15,8 +15,6 @@ from torch.utils import _python_dispatch
 TorchDispatchMode = _python_dispatch.TorchDispatchMode
 # How many dispatch modes are active.
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
-# How many function modes are active. These intercept `torch.*` calls, before they reach ATen.
-count_function_modes = torch._C._len_torch_function_stack
 # A `with` block in which no dispatch mode is active, so that new tensors are real ones.
 disable_current_modes = _python_dispatch._disable_current_modes
 

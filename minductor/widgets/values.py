@@ -14,6 +14,7 @@ import torch
 
 from ..debug.evaluation import Snapshot, as_numbers, evaluate, every_point, loop_nests, value_count
 from ..debug.rerun import calls_with_effects, obstacle
+from ..frontend.graphs import is_random
 from ..graph_trace import GraphTrace
 from ..ir.evaluate import Array
 from ..ir.program import ComputedBuffer, ExternKernel, buffers_in
@@ -58,16 +59,12 @@ def caveat(graph: GraphTrace) -> str:
     program = graph.stages["ir"]
     written = set()
     for operation in program.operations:
-        if isinstance(operation, ExternKernel) and _is_random(operation):
+        if isinstance(operation, ExternKernel) and is_random(operation.operator):
             return "Any random numbers have been drawn afresh."
         written |= {buffer.storage for buffer in operation.writes}
     if any(buffer.storage in written for buffer in buffers_in(program.inputs)):
         return "This graph changes an input, so these are the values of a further call."
     return ""
-
-
-def _is_random(call: ExternKernel) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(call.operator, "tags", ())
 
 
 def _everything(snapshot: Snapshot) -> dict[str, Any]:

@@ -15,8 +15,9 @@ import torch
 from torch import fx
 
 from ...codegen.targets import get_target
-from ...compile_fx import Compiled, capture_graphs, compile_graph
+from ...compile_fx import capture_graphs, compile_graph
 from ...errors import CompileError
+from ...frontend.capture import CompiledGraph
 from ...frontend.graphs import FxGraph
 from ...graph_trace import GraphTrace
 from ...options import Options, parse_options
@@ -68,7 +69,7 @@ class Search:
         captured = FxGraph.of(module)  # before the pre-grad passes edit it
         primals: list[Any] = []  # the forward graph's inputs, kept for the backward graph's checks
 
-        def inner_compile(decomposed: FxGraph, trace: GraphTrace) -> Compiled:
+        def inner_compile(decomposed: FxGraph, trace: GraphTrace) -> CompiledGraph:
             self.traces.append(trace)
             _record_stages(decomposed, options, trace)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, fx
 
 from ...frontend.aliasing import written_by
-from ...frontend.graphs import FxGraph
+from ...frontend.graphs import CALLS, FxGraph
 from ...torch_internals.pytrees import tree_map_only
 from ..protection import copy_written, restoring_generators
 
@@ -78,7 +78,7 @@ def node_values(stage: FxGraph, args: list[Any]) -> dict[str, Any]:
     class Watcher(fx.Interpreter):
         def run_node(self, node: fx.Node) -> Any:
             result = super().run_node(node)
-            if node.op in ("call_function", "call_method", "call_module"):
+            if node.op in CALLS:
                 # A later node may overwrite it.
                 values[node.name] = tree_map_only(Tensor, Tensor.clone, result)
             else:

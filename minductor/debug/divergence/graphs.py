@@ -11,12 +11,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import fx
 
 from ...frontend.aliasing import mutates
 from ...frontend.decompositions import decomposition_table
-from ...frontend.graphs import FxGraph
+from ...frontend.graphs import FxGraph, is_random
 from ...options import Options
 from ...torch_internals.modes import TorchDispatchMode
 from ...torch_internals.operators import is_mutable
@@ -141,8 +140,7 @@ class Decomposing(TorchDispatchMode):
 
 def _is_repeatable(target: Any) -> bool:
     """Whether a second call of this operator, on the same operands, gives the same result."""
-    is_random = torch.Tag.nondeterministic_seeded in target.tags
-    return not (is_random or is_mutable(target) or is_uninitialised(target))
+    return not (is_random(target) or is_mutable(target) or is_uninitialised(target))
 
 
 def _used_results(node: fx.Node, expected: Any, actual: Any) -> list[tuple[Any, Any]]:

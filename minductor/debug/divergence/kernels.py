@@ -22,8 +22,9 @@ from torch import Tensor, fx
 from ...codegen.interpreter import InterpreterTarget
 from ...codegen.target import Target
 from ...codegen.targets import get_target
-from ...compile_fx import Compiled, compile_graph
+from ...compile_fx import compile_graph
 from ...frontend.aliasing import base
+from ...frontend.capture import CompiledGraph
 from ...frontend.graphs import FxGraph, add_call, origin
 from ...frontend.passes import remove_dead_code
 from ...graph_trace import GraphTrace, Stages
@@ -102,7 +103,7 @@ class Trial:
                 return replace(found, origin=origin(suspect))
             found = earlier
 
-    def check_whole(self, compiled: Compiled) -> Divergence | None:
+    def check_whole(self, compiled: CompiledGraph) -> Divergence | None:
         """Compare the graph's outputs, and the inputs that it writes to."""
         eager_args = safe_arguments(self.graph, self.args)
         with same_random_numbers(self.graph, self.args):
@@ -152,13 +153,13 @@ class Trial:
             return False
         return base(node) not in self.last_writers and not is_uninitialised(node.target)
 
-    def compile(self, simplified: FxGraph) -> tuple[Compiled, Schedule]:
+    def compile(self, simplified: FxGraph) -> tuple[CompiledGraph, Schedule]:
         """Run the rest of the pipeline on a graph that the passes have already been through."""
         trace = GraphTrace(self.kind, Stages(simplified=simplified))
         compiled = compile_graph(simplified, self.options, trace)
         return compiled, trace.stages["schedule"]
 
-    def run(self, compiled: Compiled, args: list[Any]) -> Sequence[Any] | Exception:
+    def run(self, compiled: CompiledGraph, args: list[Any]) -> Sequence[Any] | Exception:
         """Return the results, or else the error. That is a wrong result, as eager raised none."""
         try:
             with same_random_numbers(self.graph, self.args):
