@@ -15,12 +15,14 @@ graph again into *ATen* operators, PyTorch's basic ones, and compiles those:
 """
 
 import contextlib
+import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import fx
 
+from .codegen.choosing import choose, fuses_attention
 from .codegen.kernel import OptimisedKernels
 from .codegen.targets import get_target
 from .codegen.wrapper import generate
@@ -100,12 +102,14 @@ def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> Compil
             stages["simplified"] = run_passes(graph, options, decisions)
     if "ir" not in stages:
         with _stage("lowering"):
-            program = lower(stages["simplified"], options, target.supports, trace.is_kept)
+            chooser = functools.partial(choose, target, options)
+            program = lower(stages["simplified"], options, target.supports, trace.is_kept, chooser)
             stages["ir"] = program
             decisions += program.decisions
     if "schedule" not in stages:
         with _stage("scheduling"):
-            stages["schedule"] = schedule(stages["ir"], target.workers, decisions)
+            takes_attention = functools.partial(fuses_attention, target)
+            stages["schedule"] = schedule(stages["ir"], target.workers, decisions, takes_attention)
     plan = stages["schedule"]
     with _stage("code generation"):
         code = generate(plan, target, trace.kind)

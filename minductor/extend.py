@@ -18,6 +18,7 @@ from .lowering.pointwise import elementwise
 from .lowering.registry import Decline, result_type
 from .runtime.faults import BAD_INDEX, ZERO_DIVISION, raise_fault
 from .scheduler.accesses import MemoryDep
+from .scheduler.contractions import Contraction
 from .scheduler.legality import Refusal
 from .scheduler.nests import LoopNest
 from .scheduler.plan import KernelPlan, Loop
@@ -55,6 +56,7 @@ __all__ = [  # noqa: RUF022 (they are in the order of the pipeline)
     "BAD_INDEX",
     "ZERO_DIVISION",
     "Buffer",
+    "Contraction",
     "KernelCode",
     "KernelPlan",
     "Loop",

@@ -25,6 +25,9 @@ TARGET_NAMES = ("auto", "numba", "triton", "interpreter")
 # The sets of operators that a program can be broken down into.
 OPERATOR_SETS = ("minductor", "aten", "core_aten", "prims")
 
+# Who computes matrix products, convolution and attention. With "auto", a rule decides.
+CONTRACTIONS = ("auto", "aten", "generated")
+
 # The values of `torch.compile`'s `mode=`. They ask Inductor for CUDA graphs, autotuning or fewer
 # optimisations. Here they are accepted, and change nothing.
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
@@ -37,6 +40,7 @@ class Options:
     target: "str | Target | Mapping[str, str | Target]" = "auto"
     operator_set: str = "minductor"
     fallback_random: bool = False
+    contractions: str = "auto"
 
     # Optimisations, which can be switched off to see what each one buys.
     graph_passes: bool = True
@@ -76,6 +80,10 @@ class Options:
         if self.operator_set not in OPERATOR_SETS:
             raise OptionError(
                 f"unknown operator_set {self.operator_set!r}; the sets are {_listed(OPERATOR_SETS)}"
+            )
+        if self.contractions not in CONTRACTIONS:
+            raise OptionError(
+                f"contractions must be one of {_listed(CONTRACTIONS)}, not {self.contractions!r}"
             )
         policy = self.fusion_policy
         if policy is not None and not _has(policy, "force forbid score_fusion worth_fusing"):

@@ -33,6 +33,7 @@ def unique_origins(groups: Iterable[Iterable[Origin]]) -> tuple[Origin, ...]:
 Action = Literal[
     "rewrite",  # a graph pass replaced a node
     "realize",  # lowering gave a tensor a buffer
+    "generate",  # lowering made loops of an operator for which ATen has a tuned kernel
     "fallback",  # lowering left an operator to ATen
     "split",  # the scheduler cut a long reduction in two
     "fuse",  # it merged two loop nests

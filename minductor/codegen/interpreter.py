@@ -25,6 +25,7 @@ import torch
 
 from ..ir.evaluate import Iterations, numpy_dtype
 from ..ir.symbols import LoopVar
+from ..lowering.choices import Choice, Workload
 from ..options import Options
 from ..runtime.faults import raise_fault
 from ..runtime.tensors import elements_spanned
@@ -35,6 +36,11 @@ from .target import KernelCode, Target
 
 
 class InterpreterTarget(Target):
+    _fuses_attention = True
+
+    def _choose(self, workload: Workload) -> Choice:
+        return Choice(False, "the interpreter would hold all its terms in memory at once")
+
     def workers(self, device: torch.device) -> int:
         return torch.get_num_threads()  # so that it sees the plans which the CPU target would
 

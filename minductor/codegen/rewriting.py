@@ -8,7 +8,7 @@ rewrite returns a new one.
 Inductor has no counterpart, since each of its backends arranges loops as it prints them.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -99,32 +99,6 @@ def unused_name(plan: KernelPlan, name: str) -> str:
     while name in taken:
         name += "_"
     return name
-
-
-def move_locals(
-    body: LoopBody,
-    moved: Mapping[Buffer, Buffer],
-    new_index: Callable[[Buffer, Expr], Expr],
-    mapping: Mapping[Expr, Expr],
-) -> LoopBody:
-    """Turn each `local[index]` into `moved[local][new_index(local, index)]`.
-
-    The body's variables are first replaced by `mapping`. Locals that are not in `moved` stay.
-    """
-
-    def move_load(value: Value) -> Value:
-        if value.op != "load" or value.buffer not in moved:
-            return value
-        index = new_index(value.buffer, value.index)
-        return ops.make("load", value.dtype, *value.args, index=index, detail=moved[value.buffer])
-
-    stores = []
-    for store in ops.rewrite(body, mapping, move_load).stores:
-        if store.buffer in moved:
-            index = simplify(new_index(store.buffer, store.index))
-            store = replace(store, buffer=moved[store.buffer], index=index)
-        stores.append(store)
-    return LoopBody(tuple(stores))
 
 
 def float_sums(plan: KernelPlan) -> list[Buffer]:

@@ -11,6 +11,7 @@ import torch
 
 from ..ir.dtypes import SUPPORTED
 from ..ir.lines import Line
+from ..lowering.choices import Choice, Workload
 from ..options import Options
 from ..scheduler.plan import KernelPlan
 
@@ -54,6 +55,10 @@ class KernelCode:
 class Target:
     """Turns kernel plans into kernels. Subclass it; only `emit` has no default."""
 
+    # Set it to True to be given matrix products too, each as a plan with its epilogue.
+    claims_contractions = False
+    _fuses_attention = False  # whether a plan may also be a whole attention
+
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
         """Whether its kernels can use such tensors. Operators on any others are left to ATen."""
         return device.type == "cpu" and dtype in SUPPORTED
@@ -61,6 +66,10 @@ class Target:
     def workers(self, device: torch.device) -> int:
         """How many outer iterations it takes to keep the hardware busy."""
         return 1
+
+    def _choose(self, workload: Workload) -> Choice:
+        """Whether to generate a contraction that it could, if no option forces the answer."""
+        return Choice(True, "its target claims contractions")
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
         """The code for one kernel."""

@@ -33,6 +33,10 @@ class ByDevice(Target):
 
 
 NAMED = {"numba": NumbaTarget(), "triton": TritonTarget(), "interpreter": InterpreterTarget()}
+# The instances claim contractions, and not their classes. A user's subclass may have been written
+# for plans of other kinds, and must claim them for itself.
+for _target in NAMED.values():
+    _target.claims_contractions = True
 BY_DEVICE = {"cpu": NAMED["numba"], "cuda": NAMED["triton"]}
 
 

@@ -86,6 +86,7 @@ class ComputedBuffer:
     is_scatter: bool = False  # the place that it writes to comes from data
     # What the indices of its loads and its store were simplified from. Only a trace has these.
     unsimplified: Mapping[Value | Store, Expr] = field(default_factory=dict, repr=False)
+    is_contraction: bool = False  # it is the sum of a matrix product
 
     @property
     def store(self) -> Store:

@@ -75,6 +75,7 @@ class Reduction(Loops):
     inner_fn: Callable[[Index, Index], Value]
     reduction_ranges: tuple[Expr, ...]
     reduction_type: ReductionType
+    is_contraction: bool = False  # it is the sum of a matrix product. See lowering/products.py
 
     @staticmethod
     def create(
@@ -116,7 +117,7 @@ class Reduction(Loops):
         with _new_loop_nest():
             value = _checked(self.inner_fn(index, reduced), self.dtype)
             store = Store(buffer, buffer.layout.position(index), value, self.reduction_type)
-            owner.add_loops(index, reduced, store)
+            owner.add_loops(index, reduced, store, is_contraction=self.is_contraction)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -300,7 +301,14 @@ class TensorBox:
             store = Store(buffer, layout.position(index), self.load(index))
             self.add_loops(index, (), store)
 
-    def add_loops(self, outer: Index, inner: Index, store: Store, is_scatter: bool = False) -> None:
+    def add_loops(
+        self,
+        outer: Index,
+        inner: Index,
+        store: Store,
+        is_scatter: bool = False,
+        is_contraction: bool = False,
+    ) -> None:
         """Add a loop nest to the program that makes `store` at each iteration."""
         simplified = replace(store, index=simplify(store.index), node=self.node)
         body = LoopBody((simplified,))
@@ -313,7 +321,9 @@ class TensorBox:
         name = program.new_name("op")
         outer, inner = _loops_in(outer), _loops_in(inner)
         program.operations.append(
-            ComputedBuffer(name, outer, inner, body, self.origins, is_scatter, unsimplified)
+            ComputedBuffer(
+                name, outer, inner, body, self.origins, is_scatter, unsimplified, is_contraction
+            )
         )
 
     def _new_buffer(self, layout: Layout, reason: str) -> Buffer:

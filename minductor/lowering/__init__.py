@@ -4,7 +4,20 @@ Start with `graph`, which walks the graph and calls one *lowering* for each node
 function that gives the formula for an element of one operator's result. They come in families, such
 as `pointwise` and `views`, and importing a family adds it to the `registry`. An operator that has
 none, or that `declining` turns away, becomes a call to PyTorch's own kernel, made by `extern`.
+`products` and `attention` are used only where `choices` finds that they would beat PyTorch's own.
 `fakes`, `sizes` and `assumptions` translate what PyTorch learnt while it traced the graph.
 """
 
-from . import creation, indexing, joins, mutation, pointwise, random, reductions, views, windows  # noqa: F401
+from . import (  # noqa: F401
+    attention,
+    creation,
+    indexing,
+    joins,
+    mutation,
+    pointwise,
+    products,
+    random,
+    reductions,
+    views,
+    windows,
+)

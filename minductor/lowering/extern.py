@@ -1,7 +1,7 @@
 """This module adds calls to ATen, PyTorch's own library of operators, to a program.
 
-An operator is left to ATen if the library is faster, as for matrix products, convolution and
-attention, or if we have no *lowering* that turns it into loops. ATen takes real tensors, so each
+An operator is left to ATen if the library is faster, as it is for some matrix products and
+convolutions, or if we have no *lowering* that turns it into loops. ATen takes real tensors, so each
 operand that is still a formula is first *realized*: it is computed into a buffer, with the strides
 that it has without a compiler. For `(x + 1).cumsum(0)` the program is
 

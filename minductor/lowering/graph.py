@@ -4,14 +4,14 @@ The graph is an FX graph: a list of *nodes*, each of which applies one operator 
 library, to the results of earlier nodes. A *lowering* is a function that translates one operator.
 It takes and returns `TensorBox`es, each of which holds a formula for an element of a tensor. A
 formula is *inlined* into the formulas that use it, unless the tensor is *realized*, which gives it
-a buffer and adds the loops that fill it. Take `(x + 1).sum(1) @ w`:
+a buffer and adds the loops that fill it. Take `(x + 1).sum(1).sort()`:
 
     node    its lowering gives             and then
     add     add[i, j] = x[i, j] + 1        nothing: it stays a formula
     sum     the sum over j of add[i, j]    it is realized, as a formula cannot hold a loop
-    mm      nothing: it has no lowering    it is left to ATen
+    sort    nothing: it has no lowering    it is left to ATen
 
-So the program is one loop nest, `buf0[i] += x[i, j] + 1`, and one call, `aten.mm(buf0, w)`.
+So the program is one loop nest, `buf0[i] += x[i, j] + 1`, and one call, `aten.sort(buf0)`.
 
 A view, such as a transpose, is a tensor with no formula of its own. Its *root* is the tensor that
 it looks at, and to realize a view is to realize its root. Any other tensor is its own root.
@@ -41,10 +41,11 @@ from ..ir.symbols import hint
 from ..ir.tensors import Pointwise, TensorBox
 from ..ir.unsimplified import noting_reads
 from ..options import Options
-from ..records import Origin, unique_origins
+from ..records import Decision, Origin, unique_origins
 from ..torch_internals.pytrees import tree_leaves, tree_map_only
 from . import declining, extern
 from .assumptions import Assumptions
+from .choices import CANDIDATES, Choice, Chooser
 from .fakes import Fakes, Supports
 from .registry import LOWERINGS, Decline, pointwise_result
 from .sizes import SYMBOLIC, numbers_with_sources
@@ -57,21 +58,30 @@ COST_OF_A_LOAD = 1
 
 
 def lower(
-    stage: FxGraph, options: Options, supports: Supports, keep_unsimplified: bool = False
+    stage: FxGraph,
+    options: Options,
+    supports: Supports,
+    keep_unsimplified: bool = False,
+    choose: Chooser | None = None,
 ) -> Program:
     """Lower a graph, for a target that `supports` tensors of certain devices and dtypes.
 
     With `keep_unsimplified`, each loop nest also records what its indices were simplified from.
+    `choose` says which matrix products and the like to generate. Without it, ATen has them all.
     """
     with noting_reads([] if keep_unsimplified else None):
-        return GraphLowering(stage, options, supports).run()
+        return GraphLowering(stage, options, supports, choose).run()
 
 
 class GraphLowering:
     """One walk through a graph, which fills in `program` as it goes."""
 
-    def __init__(self, stage: FxGraph, options: Options, supports: Supports) -> None:
+    def __init__(
+        self, stage: FxGraph, options: Options, supports: Supports, choose: Chooser | None = None
+    ) -> None:
         self.stage, self.options = stage, options
+        self.choose = choose
+        self.choices: dict[fx.Node, Choice] = {}
         self.program = Program(options)
         self.fakes = Fakes(supports)
         self.assumptions = Assumptions(stage.graph)
@@ -166,9 +176,12 @@ class GraphLowering:
         if mutates(node):
             self.realize_live_values()
         try:
-            return self.inline(node, self.lowering_for(node), args, kwargs)
+            result = self.inline(node, self.lowering_for(node), args, kwargs)
         except Decline as reason:
             return extern.call_aten(node, args, kwargs, str(reason), self.fakes)
+        if choice := self.choice_for(node):
+            self.program.decisions.append(Decision("generate", (node.name,), choice.reason))
+        return result
 
     def realize_live_values(self) -> None:
         """Realize each tensor that is still needed, before an operator writes to an input.
@@ -182,9 +195,13 @@ class GraphLowering:
 
     def lowering_for(self, node: fx.Node) -> Callable[..., Any]:
         """Return the lowering for `node`, or raise `Decline` to leave it to ATen."""
-        if node.target not in self.lowerings:
-            raise Decline(extern.reason_for(node.target))
-        lowering = self.lowerings[node.target]
+        choice = self.choice_for(node)
+        if node.target in self.lowerings:
+            lowering = self.lowerings[node.target]
+        elif choice is not None and choice.generates:
+            lowering = CANDIDATES[node.target].lowering
+        else:
+            raise Decline(choice.reason if choice else extern.reason_for(node.target))
         if isinstance(lowering, OpaqueCallable):
             raise Decline("make_fallback asked for it")
         operands = [self.values[operand] for operand in node.all_input_nodes]
@@ -194,6 +211,19 @@ class GraphLowering:
         if self.sees_storage:
             declining.check_fills_its_storage(node, operands, self.fakes)
         return lowering
+
+    def choice_for(self, node: fx.Node) -> Choice | None:
+        """For a matrix product or the like, whether to generate it. For any other node, None."""
+        if self.choose is None or node.target in self.lowerings or node.target not in CANDIDATES:
+            return None
+        if node not in self.choices:
+            try:
+                declining.check_kernels_can_run(node, [], self.fakes)
+                workload = CANDIDATES[node.target].describe(node, self.fakes)
+            except Decline as reason:  # not kept: a size from data may be known by the next asking
+                return Choice(False, str(reason))
+            self.choices[node] = self.choose(workload)
+        return self.choices[node]
 
     def inline(self, node: fx.Node, lowering: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Call a node's lowering, and return its `TensorBox`, or a list if it has several results.
@@ -275,7 +305,9 @@ class GraphLowering:
         while pending:
             user = pending.pop()
             only_reads_a_size = isinstance(user.meta.get("val"), SYMBOLIC)
-            if user.target not in self.lowerings and not only_reads_a_size:
+            choice = self.choice_for(user)
+            is_lowered = user.target in self.lowerings or (choice is not None and choice.generates)
+            if not is_lowered and not only_reads_a_size:
                 return True
             if declares_view(user.target):
                 pending += [later for later in user.users if later.target is not operator.getitem]

@@ -10,6 +10,7 @@ Start with `schedule`, which runs the steps. The other files are, in reading ord
     passes         lays out each nest as a kernel, in the form that `plan` defines
     memory         decides when buffers are made, reused and freed, with help from `overwriting`
 
+`contractions` has the rules for matrix products, and `attention` joins two of them and a softmax.
 `independence` is for targets, and tests whether a loop's iterations can all run at once.
 Inductor does most of this in `scheduler.py`.
 """

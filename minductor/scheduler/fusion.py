@@ -23,6 +23,7 @@ from dataclasses import dataclass
 from ..ir.layout import Buffer
 from ..ir.symbols import LoopVar
 from ..records import Decision
+from .contractions import check_is_epilogue, check_keeps_its_matrix
 from .dependencies import DependencyGraph, may_raise
 from .legality import Refusal, align
 from .nests import LoopNest, SchedulerNode, simplify_and_reorder
@@ -95,7 +96,11 @@ def can_fuse(
     if obstacles := graph.in_the_way(first, second):
         name = graph.in_order(obstacles)[0].name
         raise Refusal(f"it would make a cycle, since {name} must run between them", "no cycle")
-    return align(first, second)
+    check_is_epilogue(first, second)
+    aligned_first, aligned_second = align(first, second)
+    if first.is_contraction:
+        check_keeps_its_matrix(first, aligned_first, aligned_second)
+    return aligned_first, aligned_second
 
 
 def candidates(graph: DependencyGraph) -> list[Pair]:

@@ -130,6 +130,34 @@ def _line_up(
     elif inner:
         first, second = _inside_inner_loops(first), _inside_inner_loops(second)
 
+    first_mapping, second_mapping = _old_in_terms_of_new(pieces, new_loop)
+    return (
+        first.substitute(outer, inner, first_mapping),
+        second.substitute(outer, inner, second_mapping),
+    )
+
+
+def match_loops(
+    first_loops: Sequence[LoopVar],
+    first_index: Expr,
+    second_loops: Sequence[LoopVar],
+    second_index: Expr,
+) -> tuple[list[LoopVar], dict[Expr, Expr], dict[Expr, Expr]]:
+    """Line up only some outer loops. Return the new loops, and each side's in terms of them."""
+    pieces = _cut_to_match(
+        _by_stride(first_loops, first_index), _by_stride(second_loops, second_index)
+    )
+    if pieces is None:
+        sizes = f"{sizes_text(first_loops)} and {sizes_text(second_loops)}"
+        raise Refusal(f"their loops cannot be matched: {sizes}", "same loops")
+    new_loop = {piece: loop_var(f"i{number}", piece.size) for number, piece in enumerate(pieces)}
+    return list(new_loop.values()), *_old_in_terms_of_new(pieces, new_loop)
+
+
+def _old_in_terms_of_new(
+    pieces: list["Piece"], new_loop: dict["Piece", LoopVar]
+) -> tuple[dict[Expr, Expr], dict[Expr, Expr]]:
+    """Write each loop of the first nest, and each of the second, in terms of the new loops."""
     # The pieces of an old loop are its digits: a loop cut into a of 6 and b of 4 is `4*a + b`.
     # They come longest stride first, in whatever order the new loops are nested.
     first_mapping: dict[Expr, Expr] = {}
@@ -137,10 +165,7 @@ def _line_up(
     for piece in pieces:
         for old, mapping in ((piece.of_first, first_mapping), (piece.of_second, second_mapping)):
             mapping[old] = mapping.get(old, ZERO) * piece.size + new_loop[piece]
-    return (
-        first.substitute(outer, inner, first_mapping),
-        second.substitute(outer, inner, second_mapping),
-    )
+    return first_mapping, second_mapping
 
 
 def _one_runs_once_per_result(first: LoopNest, second: LoopNest) -> bool:

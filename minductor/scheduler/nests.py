@@ -180,6 +180,11 @@ class LoopNest:
         return self.members[0].operation.is_scatter  # a scatter is never fused
 
     @property
+    def is_contraction(self) -> bool:
+        """Whether it is a matrix product. Any other members are that product's epilogue."""
+        return self.members[0].operation.is_contraction
+
+    @property
     def value_count(self) -> int:
         """How many scalar operations its bodies hold."""
         return self.summary.value_count

@@ -38,6 +38,7 @@ from .plan import KernelPlan, Loop, Step
 
 MAX_ROW_ELEMENTS = 1 << 18  # a longer row would not stay in cache
 ELEMENTS_PER_CACHE_LINE = 16  # of float32, in 64 bytes
+AFTER_FIRST_PASS = 2  # the position of that section
 OPERATORS_IN_A_NAME = 3  # enough to recognise a kernel by
 
 
@@ -62,7 +63,7 @@ class Local:
 
 
 def plan_kernel(
-    nest: LoopNest, number: int, private: set[Buffer], log: list[Decision]
+    nest: LoopNest, number: int, private: set[Buffer], log: list[Decision], first_local: int = 0
 ) -> KernelPlan:
     """Lay out `nest` as a kernel. `private` holds those of its results that nothing else uses."""
     sections = split_into_sections(nest.members)
@@ -70,7 +71,7 @@ def plan_kernel(
     loaded: set[Buffer] = set()  # a result is still loaded only if another section reads it
     for body in bodies:
         loaded.update(load.buffer for load in body.loads)
-    local_for = choose_locals(nest, temporaries=private & loaded)
+    local_for = choose_locals(nest, private & loaded, first_local)
 
     # A private buffer needs no memory if a local replaces it, or if nothing loads it any more.
     unstored = {buffer for buffer in private if buffer in local_for or buffer not in loaded}
@@ -90,12 +91,13 @@ def plan_kernel(
 
     origins = unique_origins(member.operation.origins for member in nest.members)
     return KernelPlan(
-        name=_kernel_name(origins, number),
+        name=kernel_name(origins, number),
         outer=nest.outer,
         steps=tuple(steps),
         locals=tuple(local.buffer for local in local_for.values()),
         origins=origins,
         walks_columns=walks_columns(nest),
+        kind="contraction" if nest.is_contraction else "loops",
     )
 
 
@@ -116,6 +118,8 @@ def split_into_sections(members: Sequence[SchedulerNode]) -> list[Section]:
     writable_from: dict[Buffer, int] = {}
     for member in members:
         position = 0
+        if members[0].operation.is_contraction and member is not members[0]:
+            position = AFTER_FIRST_PASS  # all of an epilogue comes after the sum
         for dep in member.accesses:
             earliest = writable_from if dep.is_write else readable_from
             position = max(position, earliest.get(dep.buffer, 0))
@@ -156,7 +160,9 @@ def _merge_bodies(bodies: Sequence[LoopBody]) -> LoopBody:
     return LoopBody(tuple(stores.values()))
 
 
-def choose_locals(nest: LoopNest, temporaries: set[Buffer]) -> dict[Buffer, Local]:
+def choose_locals(
+    nest: LoopNest, temporaries: set[Buffer], first_number: int = 0
+) -> dict[Buffer, Local]:
     """Choose the buffers that get a local. `temporaries` only carry values between sections.
 
     A reduction always gets a variable, its *accumulator*, to hold the running result. A temporary
@@ -177,10 +183,11 @@ def choose_locals(nest: LoopNest, temporaries: set[Buffer]) -> dict[Buffer, Loca
         buffer = member.operation.store.buffer
         if not member.is_reduction and buffer not in temporaries:
             continue
+        number = first_number + len(local_for)
         if member.is_reduction or not member.is_inner or not nest.inner:
-            name, loops = f"acc{len(local_for)}", []
+            name, loops = f"acc{number}", []
         elif row_stays_in_cache:
-            name, loops = f"row{len(local_for)}", list(nest.inner)
+            name, loops = f"row{number}", list(nest.inner)
         else:
             continue
         layout = Layout.dense([var.size for var in loops])
@@ -230,7 +237,7 @@ def _use_locals(
     return stores
 
 
-def _kernel_name(origins: Sequence[Origin], number: int) -> str:
+def kernel_name(origins: Sequence[Origin], number: int) -> str:
     """Name a kernel after the last few operators that the user called, as in `fused_sum_div_0`."""
     words: list[str] = []
     for origin in origins:

@@ -19,15 +19,18 @@ Inductor has no such stage. Each of its backends arranges a kernel's loops for i
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import torch
 from sympy import Expr, sympify
 
+from ..ir import ops
 from ..ir.layout import Buffer
 from ..ir.lines import Line, belonging_to, block, indent, text_of
 from ..ir.printer import BodyPrinter, declaration, in_loops
+from ..ir.simplify import simplify
 from ..ir.symbols import ZERO, LoopVar, SizeVar, index_text, variables
 from ..ir.values import LoopBody, Store, Value
 from ..records import Origin
@@ -94,6 +97,32 @@ def map_bodies(
     return tuple(changed)
 
 
+def move_locals(
+    body: LoopBody,
+    moved: Mapping[Buffer, Buffer],
+    new_index: Callable[[Buffer, Expr], Expr],
+    mapping: Mapping[Expr, Expr],
+) -> LoopBody:
+    """Turn each `local[index]` into `moved[local][new_index(local, index)]`.
+
+    The body's variables are first replaced by `mapping`. Locals that are not in `moved` stay.
+    """
+
+    def move_load(value: Value) -> Value:
+        if value.op != "load" or value.buffer not in moved:
+            return value
+        index = new_index(value.buffer, value.index)
+        return ops.make("load", value.dtype, *value.args, index=index, detail=moved[value.buffer])
+
+    stores = []
+    for store in ops.rewrite(body, mapping, move_load).stores:
+        if store.buffer in moved:
+            index = simplify(new_index(store.buffer, store.index))
+            store = replace(store, buffer=moved[store.buffer], index=index)
+        stores.append(store)
+    return LoopBody(tuple(stores))
+
+
 @dataclass(frozen=True, repr=False)
 class KernelPlan:
     """Run `steps` for every value of the `outer` variables, in any order or all at once."""
@@ -104,6 +133,9 @@ class KernelPlan:
     locals: tuple[Buffer, ...]  # each outer iteration has its own; with no dimensions, a variable
     origins: tuple[Origin, ...]
     walks_columns: bool  # whether memory is contiguous along the last outer loop, not an inner one
+    # The last two are ordinary loops as well, in a form that a target can take apart. It meets them
+    # only if it has asked to. See contractions.py and attention.py.
+    kind: Literal["loops", "contraction", "attention"] = "loops"
 
     @functools.cached_property
     def reads(self) -> list[Buffer]:
@@ -175,7 +207,8 @@ class KernelPlan:
     def lines(self) -> list[Line]:
         lines = [Line(f"local {declaration(buffer)}") for buffer in self.locals]
         lines = in_loops(self.outer, lines + _step_lines(self.steps, BodyPrinter()))
-        return belonging_to(self.origins, [Line(f"kernel {self.name}:"), *indent(lines)])
+        note = "" if self.kind == "loops" else f"  # {self.kind}"
+        return belonging_to(self.origins, [Line(f"kernel {self.name}:{note}"), *indent(lines)])
 
     def __repr__(self) -> str:
         return text_of(self.lines)

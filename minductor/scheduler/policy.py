@@ -74,7 +74,7 @@ def priority(policy: FusionPolicy, first: LoopNest, second: LoopNest) -> float:
 
 def approve(policy: FusionPolicy, first: LoopNest, second: LoopNest, distance: int) -> str:
     """Ask the policy about two nests in the same loops. Say why to fuse, or raise a `Refusal`."""
-    if _would_join(policy.forbid, first, second):
+    if forbids(policy, first, second):
         raise Refusal("the fusion policy forbids it")
     if _would_join(policy.force, first, second):
         kind = "forced"
@@ -83,6 +83,10 @@ def approve(policy: FusionPolicy, first: LoopNest, second: LoopNest, distance: i
     else:
         raise Refusal("the fusion policy declined")
     return f"{kind}, sharing {bytes_saved(first, second)} bytes"
+
+
+def forbids(policy: FusionPolicy, first: LoopNest, second: LoopNest) -> bool:
+    return _would_join(policy.forbid, first, second)
 
 
 def is_vertical(first: LoopNest, second: LoopNest) -> bool:

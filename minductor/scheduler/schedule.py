@@ -24,6 +24,7 @@ from ..ir.layout import Buffer
 from ..ir.lines import Line, paragraphs, text_of
 from ..ir.program import ComputedBuffer, Program, buffers_in
 from ..records import Decision, Fallback
+from .attention import AttentionNest, fuse_attention, plan_attention
 from .dependencies import DependencyGraph, Node, live_operations
 from .fusion import Fusion, fuse
 from .memory import MemoryPlan, Task, plan_memory
@@ -77,11 +78,15 @@ class Schedule:
 
 
 def schedule(
-    program: Program, workers: Callable[[torch.device], int], log: list[Decision]
+    program: Program,
+    workers: Callable[[torch.device], int],
+    log: list[Decision],
+    takes_attention: Callable[[torch.device], bool] = lambda device: False,
 ) -> Schedule:
     """Order and fuse a program's operations, and plan its memory. Decisions are added to `log`.
 
     `workers` says how many independent iterations it takes to keep a device busy.
+    `takes_attention` says whether its target can be given a whole attention as one kernel.
     """
     options = program.options
     unfused: list[Node] = []
@@ -97,7 +102,9 @@ def schedule(
     edges = graph.edges()
     fusions = []
     if options.fusion:
-        fusions = fuse(graph, inputs, options.fusion_policy or FusionPolicy(), log)
+        policy = options.fusion_policy or FusionPolicy()
+        fusions = fuse(graph, inputs, policy, log)
+        fusions += fuse_attention(graph, inputs, policy, takes_attention, log)
     fused = graph.nodes
 
     tasks, memory = plan_memory(_plan_tasks(fused, program, log), program, log)
@@ -112,11 +119,15 @@ def _plan_tasks(nodes: Sequence[Node], program: Program, log: list[Decision]) ->
     tasks: list[Task] = []
     kernel_count = 0
     for node in nodes:
-        if isinstance(node, LoopNest):
-            tasks.append(plan_kernel(node, kernel_count, private_buffers(node, users), log))
-            kernel_count += 1
-        else:
+        if not isinstance(node, LoopNest):
             tasks.append(node)
+            continue
+        private = private_buffers(node, users)
+        if isinstance(node, AttentionNest):
+            tasks.append(plan_attention(node, kernel_count, private, log))
+        else:
+            tasks.append(plan_kernel(node, kernel_count, private, log))
+        kernel_count += 1
     return tasks
 
 

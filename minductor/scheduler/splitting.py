@@ -52,6 +52,8 @@ def split_if_long(
     outer iterations it takes to keep the device busy: on a CPU, the number of threads.
     """
     (member,) = nest.members
+    if nest.is_contraction:  # its target arranges its loops
+        return [nest]
     if not member.is_reduction or not nest.inner or hint(iterations(nest.loops)) < split_size:
         return [nest]
 

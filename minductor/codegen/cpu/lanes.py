@@ -31,8 +31,8 @@ from ...ir.symbols import Min, hint, variables
 from ...ir.values import LoopBody
 from ...scheduler.nests import iterations
 from ...scheduler.passes import MAX_ROW_ELEMENTS
-from ...scheduler.plan import KernelPlan, Step, loops_in, map_bodies
-from ..rewriting import Blocks, amount, applied, move_locals, skipped
+from ...scheduler.plan import KernelPlan, Step, loops_in, map_bodies, move_locals
+from ..rewriting import Blocks, amount, applied, skipped
 from ..target import PlanRewrite
 from .config import CpuConfig
 

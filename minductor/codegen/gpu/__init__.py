@@ -12,6 +12,7 @@ from dataclasses import replace
 import torch
 
 from ...ir.dtypes import SUPPORTED
+from ...lowering.choices import Choice, Workload
 from ...options import Options
 from ...scheduler.plan import KernelPlan
 from ..target import KernelCode, Target
@@ -30,6 +31,9 @@ class TritonTarget(Target):
 
     def workers(self, device: torch.device) -> int:
         return PROGRAMS_TO_FILL_A_GPU
+
+    def _choose(self, workload: Workload) -> Choice:
+        return Choice(False, "generated contractions have not been measured on a GPU")
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
         blocked = choose_blocks(plan, self._configure(plan, options))

@@ -19,8 +19,8 @@ from sympy import Expr
 
 from ...ir.layout import Buffer, Layout
 from ...ir.values import LoopBody
-from ...scheduler.plan import KernelPlan, Step, map_bodies
-from ..rewriting import amount, applied, move_locals, skipped
+from ...scheduler.plan import KernelPlan, Step, map_bodies, move_locals
+from ..rewriting import amount, applied, skipped
 from ..target import PlanRewrite
 
 NAME = "spilling"
