@@ -312,6 +312,11 @@ def rewrite(
     return LoopBody(tuple(stores))
 
 
+def substitute(value: Value, mapping: Mapping[Expr, Expr]) -> Value:
+    """The formula `value`, with loop variables replaced by `mapping`."""
+    return _rebuild(in_order([value]), mapping, lambda part: part)[value]
+
+
 def _rebuild(
     values: list[Value], mapping: Mapping[Expr, Expr], change: Callable[[Value], Value]
 ) -> dict[Value, Value]:

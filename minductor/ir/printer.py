@@ -94,9 +94,15 @@ class BodyPrinter:
             reads_better = (
                 len(users[value]) > 1 or value in in_indices or len(text) > LONGEST_PASTED
             )
+            if self.is_pasted(value, users[value]):
+                continue
             if must_come_first or (reads_better and not is_trivial):
                 lines.append(self._give_name(value, users[value][-1]))
         return lines + self.stores(body)
+
+    def is_pasted(self, value: Value, users: Sequence[Value | Store]) -> bool:
+        """Whether a value must not get a name, because a target spells it and its user as one."""
+        return False
 
     def _give_name(self, value: Value, user: Value | Store) -> Line:
         """The line `t0 = ...`. If it shows no node's work, it is credited to the value's `user`."""

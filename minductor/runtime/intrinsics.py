@@ -147,14 +147,14 @@ def to_bfloat16(x: Scalar) -> Scalar:
 
 @inline
 def from_float16(bits: Scalar) -> Scalar:
-    half = bits.builder.bitcast(bits.value, ir.HalfType())
-    return bits.new(bits.builder.fpext(half, ir.FloatType()), types.float32)
+    half = bits.builder.bitcast(bits.value, bits.shaped(ir.HalfType()))
+    return bits.new(bits.builder.fpext(half, bits.shaped(ir.FloatType())), types.float32)
 
 
 @inline
 def to_float16(x: Scalar) -> Scalar:
-    half = x.builder.fptrunc(x.value, ir.HalfType())
-    return x.new(x.builder.bitcast(half, ir.IntType(16)), types.uint16)
+    half = x.builder.fptrunc(x.value, x.shaped(ir.HalfType()))
+    return x.new(x.builder.bitcast(half, x.shaped(ir.IntType(16))), types.uint16)
 
 
 @inline

@@ -16,6 +16,7 @@ long polynomial compiles almost for free. Inductor gets the same from C++ templa
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -24,9 +25,25 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import lower_builtin, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Vector(types.Type):
+    """The Numba type of several numbers that are held, and worked on, together. See vectors.py."""
+
+    def __init__(self, element: types.Type, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"{element}x{lanes}")
+
+
+@register_model(Vector)
+class VectorModel(models.PrimitiveModel):
+    """Tells Numba which of LLVM's types holds a `Vector`."""
+
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(llvm_type(kind.element), kind.lanes))
 
 
 def llvm_type(kind: types.Type) -> ir.Type:
@@ -65,7 +82,10 @@ def _comparison(symbol: str) -> Callable[..., Scalar]:
 
 @dataclass(eq=False)
 class Scalar:
-    """One LLVM value with its Numba type. Integer arithmetic wraps around."""
+    """One LLVM value with its Numba type. Integer arithmetic wraps around.
+
+    If the type is a `Vector`, each operation applies to every lane.
+    """
 
     builder: ir.IRBuilder  # it appends instructions to the kernel
     value: ir.Value
@@ -96,40 +116,68 @@ class Scalar:
         return self.call("llvm.fabs")
 
     @property
+    def element(self) -> types.Type:
+        """Its type, or that of each lane if it is a vector."""
+        return self.type.element if isinstance(self.type, Vector) else self.type
+
+    @property
     def is_float(self) -> bool:
-        return isinstance(self.type, types.Float)
+        return isinstance(self.element, types.Float)
 
     @property
     def is_signed(self) -> bool:
-        return getattr(self.type, "signed", False)
+        return getattr(self.element, "signed", False)
 
     @property
     def bits(self) -> int:
-        return self.type.bitwidth
+        return self.element.bitwidth
 
     def new(self, value: ir.Value, kind: types.Type | None = None) -> Scalar:
         """Wrap another value of the same kernel. Its type is this one's, unless `kind` says."""
-        return Scalar(self.builder, value, kind or self.type)
+        kind = kind or self.type
+        if isinstance(value.type, ir.VectorType) and not isinstance(kind, Vector):
+            kind = Vector(kind, value.type.count)
+        return Scalar(self.builder, value, kind)
+
+    def shaped(self, element: ir.Type) -> ir.Type:
+        """One of LLVM's types, with as many lanes as this value has."""
+        return ir.VectorType(element, self.type.lanes) if isinstance(self.type, Vector) else element
 
     def like(self, other: Scalar | float) -> Scalar:
         """Convert another scalar, or a Python number, to this scalar's type."""
         if isinstance(other, Scalar):
-            return other.to(self.type)
+            return other.to(self.element)
         return self.new(ir.Constant(self.value.type, float(other) if self.is_float else other))
 
     def to(self, kind: types.Type) -> Scalar:
         """The same number, converted to another type."""
+        if isinstance(self.type, Vector):
+            return self if kind == self.element else self._convert_lanes(kind)
         context = cpu_target.target_context
         return self.new(context.cast(self.builder, self.value, self.type, kind), kind)
 
+    def _convert_lanes(self, kind: types.Type) -> Scalar:
+        """Numba can convert only single numbers. No kernel turns a vector of floats to integers."""
+        builder, is_wider = self.builder, kind.bitwidth > self.bits
+        if self.is_float:
+            instruction = builder.fpext if is_wider else builder.fptrunc
+        elif isinstance(kind, types.Float):
+            instruction = builder.sitofp if self.is_signed else builder.uitofp
+        elif is_wider:
+            instruction = builder.sext if self.is_signed else builder.zext
+        else:
+            instruction = builder.trunc
+        return self.new(instruction(self.value, self.shaped(llvm_type(kind))), kind)
+
     def view(self, kind: types.Type) -> Scalar:
         """The same bits, read as another type."""
-        return self.new(self.builder.bitcast(self.value, llvm_type(kind)), kind)
+        return self.new(self.builder.bitcast(self.value, self.shaped(llvm_type(kind))), kind)
 
     def call(self, name: str, *others: Scalar | float) -> Scalar:
         """Call an LLVM intrinsic or a C math function whose arguments all have this type."""
         if name.startswith("llvm."):  # LLVM calls its float32 square root "llvm.sqrt.f32"
-            name += f".f{self.bits}"
+            lanes = f"v{self.type.lanes}" if isinstance(self.type, Vector) else ""
+            name += f".{lanes}f{self.bits}"
         elif self.bits == 32:  # and C calls its own "sqrtf"
             name += "f"
         operands = [self.value, *(self.like(other).value for other in others)]
@@ -149,12 +197,19 @@ def inline(function: Function) -> Function:
 
     Numba asks two things about a call: first the type of its result, which `infer` answers, and
     later its instructions, which `lower` writes. Both find out by running the function.
+
+    A parameter that is annotated `int` must be given a literal number, and receives that number.
     """
+    is_literal = [p.annotation is int for p in inspect.signature(function).parameters.values()]
 
     def expand(builder: ir.IRBuilder, kinds: Sequence[Any], values: Sequence[Any]) -> Scalar:
         arguments = []
-        for kind, value in zip(kinds, values, strict=True):
-            if isinstance(kind, types.NumberClass):  # a type is passed, as in `scratch(float32, 8)`
+        for kind, value, wants_number in zip(kinds, values, is_literal, strict=True):
+            if wants_number:
+                arguments.append(kind.literal_value)
+            elif isinstance(
+                kind, types.NumberClass
+            ):  # a type is passed, as in `scratch(float32, 8)`
                 arguments.append(kind.instance_type)
             else:
                 arguments.append(Scalar(builder, value, kind))
@@ -171,7 +226,12 @@ def inline(function: Function) -> Function:
     @type_callable(function)
     def infer(context: Any) -> Callable[..., Any]:
         def typer(*kinds: types.Type) -> Any:
-            return signature(*map(types.unliteral, kinds))
+            kept = []
+            for kind, wants_number in zip(kinds, is_literal, strict=True):
+                if wants_number and not isinstance(kind, types.IntegerLiteral):
+                    return None  # Numba then asks again, with the values of any literals
+                kept.append(kind if wants_number else types.unliteral(kind))
+            return signature(*kept)
 
         # Numba matches the call against the typer's parameter list.
         return functools.wraps(function)(typer)

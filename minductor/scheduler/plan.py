@@ -21,7 +21,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from sympy import Expr, sympify
@@ -44,6 +44,8 @@ class Loop:
     start: Expr
     stop: Expr
     steps: tuple[Step, ...]
+
+    function: ClassVar[str] = "range"  # how a listing spells it. A target may have other kinds
 
     def __post_init__(self) -> None:
         # A target that rewrites a plan may give a limit as a plain int.
@@ -216,7 +218,7 @@ class KernelPlan:
 
 def range_text(loop: Loop, text: Callable[[Expr], str] = index_text) -> str:
     limits = [loop.stop] if loop.start == 0 else [loop.start, loop.stop]
-    return f"for {loop.var.name} in range({', '.join(map(text, limits))}):"
+    return f"for {loop.var.name} in {loop.function}({', '.join(map(text, limits))}):"
 
 
 def _step_lines(steps: Sequence[Step], printer: BodyPrinter) -> list[Line]:

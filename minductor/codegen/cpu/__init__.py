@@ -29,6 +29,8 @@ from .lanes import choose_lanes, tile_in_lanes
 from .merging import merge_short_loop
 from .parallel import share_between_threads, threads_worth_starting
 from .peeling import peel_loops
+from .products.attention import optimise_attention
+from .products.rewrites import optimise_contraction
 from .tiling import tile_transposes
 from .unrolling import unroll_short_loops
 
@@ -38,6 +40,8 @@ _rewrites: ContextVar[list[PlanRewrite] | None] = ContextVar("rewrites", default
 
 
 class NumbaTarget(Target):
+    _fuses_attention = True
+
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
         convertible = dtype != torch.float16 or _converts_float16()
         return super().supports(device, dtype) and convertible
@@ -56,6 +60,9 @@ class NumbaTarget(Target):
     def optimise(self, plan: KernelPlan, options: Options) -> KernelPlan:
         """Offer the plan to each rewrite in turn. One that would not help leaves it as it is."""
         config = self._configure(plan, options)
+        if plan.kind != "loops" and config.tiling:
+            rewrite = optimise_attention if plan.kind == "attention" else optimise_contraction
+            return [_record(made) for made in rewrite(plan, config)][-1]
         plan = _record(merge_short_loop(plan, config))
         lanes = choose_lanes(plan, config)  # chosen early, since a sum in a lane is cut shorter
         plan = _record(cascade_sums(plan, config, lanes.wanted))

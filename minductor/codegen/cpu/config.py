@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from ...options import Options
 from ..transposes import TransposeLimits
+from .processor import Processor, host_processor
 
 CACHE_LINE_BYTES = 64  # memory is fetched in lines of this size
 PARTIAL_SUMS = 32  # about how many LLVM keeps when it vectorises a sum: 4 vectors of 8
@@ -33,6 +34,16 @@ class CpuConfig:
     tile_side: int  # of the squares in which it is then done
     thread_block: int  # the most iterations in a thread's step, where a loop is cut to make steps
 
+    # For matrix products. With one of these switches off, the rewrites after it are left out too.
+    processor: Processor
+    packing: bool = True
+    register_tiling: bool = True
+    prefetching: bool = True
+    vectorization: bool
+    block_rows: int  # about the most rows of results in a block, and the next two likewise
+    block_columns: int
+    block_depth: int  # terms
+
     @staticmethod
     def of(options: Options, threads: int) -> "CpuConfig":
         block_size = options.block_size
@@ -49,4 +60,9 @@ class CpuConfig:
             cache_bytes=CACHE_LINE_BYTES * block_size,
             tile_side=min(LARGEST_TILE_SIDE, block_size),
             thread_block=block_size,
+            processor=host_processor(),
+            vectorization=options.vectorization,
+            block_rows=max(block_size // 16, 1),
+            block_columns=max(block_size // 32, 1),
+            block_depth=max(block_size // 16, 1),
         )

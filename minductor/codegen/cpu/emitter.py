@@ -26,13 +26,14 @@ from ...scheduler.nests import iterations
 from ...scheduler.plan import KernelPlan
 from ..target import KernelCode
 from .printer import NumbaPrinter
+from .vector_printer import VectorPrinter
 
 LAUNCHER = "minductor.runtime.launcher"
 MAX_STACK_BYTES = 1 << 14  # for all of a kernel's locals. A thread's stack may be small
 
 
 def emit_kernel(plan: KernelPlan, threads: Expr, options: Options) -> KernelCode:
-    printer = NumbaPrinter(plan)
+    printer = VectorPrinter(plan)
     decorator = printer.imported(LAUNCHER, "kernel" if options.vectorization else "scalar_kernel")
     signature = signature_lines(plan.name, _parameters(plan, printer))
     lines = (Line(f"@{decorator}"), *signature, *indent(_body(plan, printer)))

@@ -68,13 +68,14 @@ class NumbaPrinter(BodyPrinter):
         lines = []
         outside = dict(self.bases)
         for step in steps:
-            if isinstance(step, Loop):
-                header = range_text(step, self.index)
-                lines += block(header, self.steps(step.steps) or [Line("pass")])
-            else:
-                lines += self.name_long_sums(step) + self.body(step)
+            lines += self.step(step)
         self.bases = outside  # a name that was given inside a loop ends with it
         return lines
+
+    def step(self, step: Step) -> list[Line]:
+        if isinstance(step, Loop):
+            return block(range_text(step, self.index), self.steps(step.steps) or [Line("pass")])
+        return self.name_long_sums(step) + self.body(step)
 
     def name_long_sums(self, body: LoopBody) -> list[Line]:
         """Numba takes milliseconds over each operator, and unrolled bodies repeat their indices.
@@ -85,13 +86,17 @@ class NumbaPrinter(BodyPrinter):
         """
         lines = []
         for index in body.indices:
-            base = _varying_part(index)
+            base = varying_part(index)
             is_long = len(linear_terms(base)) > MAX_REPEATED_TERMS
             if is_long and base not in self.bases and not indirect_variables(base):
-                name = f"base{next(self.numbers)}"
-                lines.append(Line(f"{name} = {self.index(base)}"))
-                self.bases[base] = name
+                lines.append(self.name_sum(base))
         return lines
+
+    def name_sum(self, base: Expr) -> Line:
+        name = f"base{next(self.numbers)}"
+        line = Line(f"{name} = {self.index(base)}")
+        self.bases[base] = name
+        return line
 
     # Values.
 
@@ -181,7 +186,7 @@ class NumbaPrinter(BodyPrinter):
     # Indices.
 
     def index(self, index: Expr) -> str:
-        if self.bases and (base := _varying_part(index)) in self.bases:
+        if self.bases and (base := varying_part(index)) in self.bases:
             name, rest = self.bases[base], index - base
             return name if rest == 0 else f"{name} + {bracket(self.index(rest))}"
         return index_text(index, self.variable, self.index_function)
@@ -204,6 +209,6 @@ def _as_value(stored: str, dtype: torch.dtype) -> str:
     return stored
 
 
-def _varying_part(index: Expr) -> Expr:
+def varying_part(index: Expr) -> Expr:
     """The terms that depend on a loop: `4*i + j` for `4*i + j + 1`."""
     return Add(*(term for term in Add.make_args(index) if varies(term)))

@@ -1,0 +1,45 @@
+"""This module describes the processor, as far as a matrix product depends on it.
+
+A *register* is one of the few places in which a processor does arithmetic. A vector register holds
+several numbers, one in each *lane*, and one instruction works on them all. Inductor reads the same
+facts in `cpu_vec_isa.py`.
+"""
+
+import functools
+import platform
+from dataclasses import dataclass
+
+import torch
+
+from ...runtime import jit
+
+
+@dataclass(frozen=True)
+class Processor:
+    vector_bytes: int
+    registers: int  # how many vectors it can hold
+    is_x86: bool = True
+    has_fma: bool = True  # whether it multiplies and adds in one instruction
+    has_matrix_unit: bool = False  # hardware for whole products, which only ATen's libraries use
+
+    def lanes(self, dtype: torch.dtype) -> int:
+        return self.vector_bytes // dtype.itemsize
+
+
+AVX2 = Processor(vector_bytes=32, registers=16)
+AVX512 = Processor(vector_bytes=64, registers=32)
+NEON = Processor(vector_bytes=16, registers=32, is_x86=False)
+
+
+@functools.cache
+def host_processor() -> Processor:
+    _triple, _name, text = jit.host()
+    features = text.split(",")
+    if platform.machine().lower() in ("arm64", "aarch64"):
+        return NEON
+    if "+avx512f" in features:
+        has_matrix_unit = "+amx-tile" in features or "+avx512bf16" in features
+        return Processor(AVX512.vector_bytes, AVX512.registers, has_matrix_unit=has_matrix_unit)
+    if "+avx2" in features and "+fma" in features:
+        return AVX2
+    return Processor(vector_bytes=16, registers=16, has_fma=False)
