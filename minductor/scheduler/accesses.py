@@ -24,7 +24,8 @@ from sympy import Expr
 
 from ..ir.bounds import known_equal
 from ..ir.layout import Buffer
-from ..ir.symbols import ZERO, LoopVar, cached, hint, index_text, linear_terms, variables
+from ..ir.symbols import ZERO, LoopVar, Var, cached, hint, index_text, linear_terms, variables
+from ..ir.values import Value, in_order, indirect_variables
 
 WRITE_WEIGHT = 1.5  # to write out of order costs more than to read out of order
 
@@ -68,6 +69,28 @@ def stride(index: Expr, var: LoopVar) -> int:
     return distance
 
 
+@cached
+def _stride_with_lookups(index: Expr, var: LoopVar) -> int:
+    """Like `stride`, but count the jumps that `var` makes through values that come from data.
+
+    In `table[64*ids[r] + i]`, each `r` picks another row, so its stride is taken to be 64.
+    """
+    distance = stride(index, var)
+    for looked_up in indirect_variables(index):
+        if var in loops_behind(looked_up.value):
+            distance += stride(index, looked_up)
+    return distance
+
+
+def loops_behind(value: Value) -> set[Var]:
+    """The variables that `value` depends on, through any index in its formula."""
+    found: set[Var] = set()
+    for part in in_order([value]):
+        if part.index is not None:
+            found.update(variables(part.index))
+    return found
+
+
 def in_memory_order(loops: Sequence[LoopVar], accesses: Sequence[MemoryDep]) -> list[LoopVar]:
     """Sort loops from the longest stride to the shortest, which is from outermost to innermost.
 
@@ -81,10 +104,11 @@ def in_memory_order(loops: Sequence[LoopVar], accesses: Sequence[MemoryDep]) -> 
         weights[dep.index] += dep.weight
 
     def mean_log_stride(var: LoopVar) -> float:
-        indices = [index for index in weights if stride(index, var) != 0]
+        strides = {index: _stride_with_lookups(index, var) for index in weights}
+        indices = [index for index in weights if strides[index] != 0]
         if not indices:
             return math.inf  # a loop that moves nothing goes outermost
-        total = sum(weights[index] * math.log(stride(index, var)) for index in indices)
+        total = sum(weights[index] * math.log(strides[index]) for index in indices)
         return total / sum(weights[index] for index in indices)
 
     return sorted(loops, key=mean_log_stride, reverse=True)
