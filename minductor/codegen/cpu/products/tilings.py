@@ -21,7 +21,7 @@ from ..config import CpuConfig
 from .matrices import Matrices, bytes_read, loads_as_vectors, main_load, runs_along
 
 MAX_TILE_ROWS = 8  # each needs an address in a register, and a place of its own in the cache
-MAX_TILE_VECTORS = 4
+TILE_VECTORS = (4, 2, 1)  # in a row. LLVM is good only at vectors whose length is a power of two
 MAX_DOT_SIDE = 4  # of a tile whose vectors run along the depth
 MAX_DOT_COLUMNS = 16  # more would fill vectors by themselves
 
@@ -114,7 +114,7 @@ def _tiles(facts: Facts, registers: int) -> Iterator[tuple[bool, int, int]]:
         return rows * vectors + vectors + 1 <= registers
 
     for rows in range(min(MAX_TILE_ROWS, facts.rows), 0, -1):
-        for vectors in range(MAX_TILE_VECTORS, 0, -1):
+        for vectors in TILE_VECTORS:
             if fits(rows, vectors):
                 yield False, rows, vectors * facts.lanes
     if facts.left_has_vectors and facts.columns <= MAX_DOT_COLUMNS:
