@@ -12,17 +12,21 @@ file can be cached. Inductor runs a C++ compiler here instead, from `codecache.p
 """
 
 import functools
+import operator
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import types
-from numba.core import compiler
+from numba.core import compiler, typing
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 
 lock = threading.RLock()  # LLVM's context and the engine below are shared by all threads
+
+ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)
 
 WORD = ir.IntType(64)
 # The C signature of every kernel: int64 entry(int64 *arguments, int64 start, int64 stop).
@@ -63,6 +67,31 @@ class _Unoptimised(JITCodeLibrary):
         self.module = module
 
 
+class _RememberingTypes(typing.Context):
+    """Answers Numba's questions about types, and works out each answer only once.
+
+    Numba asks what type every `+` and `*` gives, and searches all its overloads each time. That
+    would be half the time of a kernel's compile.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.answers: dict[Hashable, Any] = {}
+
+    def resolve_function_type(self, function: Any, args: Any, kws: Any) -> Any:
+        if function in ARITHMETIC:  # `768 * i` has the same type as any other `int64 * i`
+            args = [types.unliteral(kind) for kind in args]
+        question = function, tuple(args), tuple(dict(kws).items())
+        if question not in self.answers:
+            self.answers[question] = super().resolve_function_type(function, args, kws)
+        return self.answers[question]
+
+
+@functools.cache
+def _typing_context() -> typing.Context:
+    return _RememberingTypes()
+
+
 def to_llvm(function: Callable[..., int], signature: Sequence[types.Type], entry: str) -> str:
     """Return LLVM IR for a kernel, with a C function named `entry` by which to call it."""
     flags = compiler.Flags()
@@ -73,7 +102,7 @@ def to_llvm(function: Callable[..., int], signature: Sequence[types.Type], entry
     context = cpu_target.target_context
     library = _Unoptimised(context.codegen(), entry)
     result = compiler.compile_extra(
-        cpu_target.typing_context, context, function, signature, types.int64, flags, {}, library
+        _typing_context(), context, function, signature, types.int64, flags, {}, library
     )
     kernel = library.module.get_global(result.fndesc.mangled_name)
     kernel.linkage = "internal"
