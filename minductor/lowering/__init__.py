@@ -4,12 +4,13 @@ Start with `graph`, which walks the graph and calls one *lowering* for each node
 function that gives the formula for an element of one operator's result. They come in families, such
 as `pointwise` and `views`, and importing a family adds it to the `registry`. An operator that has
 none, or that `declining` turns away, becomes a call to PyTorch's own kernel, made by `extern`.
-`products` and `attention` are used only where `choices` finds that they would beat PyTorch's own.
+`products`, `convolution` and `attention` compete with PyTorch's own kernels, by way of `choices`.
 `fakes`, `sizes` and `assumptions` translate what PyTorch learnt while it traced the graph.
 """
 
 from . import (  # noqa: F401
     attention,
+    convolution,
     creation,
     indexing,
     joins,

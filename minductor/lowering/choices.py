@@ -22,7 +22,7 @@ from ..ir.symbols import hint
 from .fakes import Fakes
 from .registry import aten
 
-Kind = Literal["product", "attention"]
+Kind = Literal["product", "attention", "convolution", "depthwise"]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ class Workload:
     """`batch` products, each of a `rows` x `depth` matrix and a `depth` x `columns` one.
 
     A symbolic size counts as it was when traced. For attention, these are the sizes of its first
-    product: the rows are queries, and the columns are keys.
+    product: the rows are queries, and the columns are keys. For a convolution, the rows are its
+    output channels, and the columns its pixels. One that is not "depthwise" has a window of 1 x 1.
     """
 
     kind: Kind

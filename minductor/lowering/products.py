@@ -18,7 +18,7 @@ Inductor fills in a template for each product, from `kernel/mm.py`.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +28,7 @@ from torch import fx
 
 from ..ir import ops
 from ..ir.dtypes import FLOATS, HALVES, computation_dtype
+from ..ir.layout import Layout
 from ..ir.program import current_site
 from ..ir.symbols import FloorDiv, Index, ModularIndexing, loop_vars, product
 from ..ir.tensors import Reduction, TensorBox
@@ -47,9 +48,17 @@ Factor = Callable[[Index, Index], Value]  # from the index of a result, and that
 
 
 def contract(
-    left: Factor, right: Factor, size: Index, depth: Index, operands: list[TensorBox]
+    left: Factor,
+    right: Factor,
+    size: Index,
+    depth: Index,
+    operands: list[TensorBox],
+    order: Sequence[int] | None = None,
 ) -> TensorBox:
-    """Add the loops that sum `left * right` over `depth`. 16-bit floats are summed in float32."""
+    """Add the loops that sum `left * right` over `depth`. 16-bit floats are summed in float32.
+
+    `order` lists the result's dimensions as they are to lie in memory, the outermost first.
+    """
     wide = computation_dtype(operands[0].dtype)
 
     def term(index: Index, position: Index) -> Value:
@@ -70,6 +79,8 @@ def contract(
     result.origins = unique_origins([*prologues, result.origins[-1:]])
     if isinstance(result.data, Reduction):  # or else there was only one term, or none
         result.data = replace(result.data, is_contraction=True)
+        if order is not None:
+            result.eager_layout = Layout.dense(result.size, order)
         result.realize("a contraction cannot be inlined")
     return result
 

@@ -45,6 +45,12 @@ def host() -> tuple[str, str, str]:
 def _new_machine() -> llvm.TargetMachine:
     """LLVM's code generator for this processor."""
     triple, processor, features = host()
+    import os
+
+    if "+avx512f" in features and not os.environ.get(
+        "P256"
+    ):  # LLVM would use only half of each vector
+        features += ",-prefer-256-bit"
     target = llvm.Target.from_triple(triple)
     return target.create_target_machine(processor, features, opt=2, jit=True)
 

@@ -5,7 +5,7 @@ a hundred multiplications. A *prefetch* starts that fetch, and does not wait for
 of a tile's loop prefetches a little of what the next block will read:
 
     for k in range(256):
-        prefetch(b[k + 256, ...])
+        prefetch(a[..., k + 256])
         tile0[:] += a[0, k] * packed[k, :]
 
 A prefetch is only a hint. It changes no result, and its address may be anywhere, even past the end
@@ -15,7 +15,7 @@ of the tensor. Inductor's micro-kernels do the same, in `codegen/cpp_micro_gemm.
 from sympy import Expr
 
 from ....ir.simplify import simplify
-from ....ir.symbols import ONE, FloorDiv, LoopVar, ModularIndexing
+from ....ir.symbols import ONE, FloorDiv, LoopVar, ModularIndexing, hint
 from ....ir.values import Value
 from ....scheduler.plan import Step
 from ..config import CACHE_LINE_BYTES
@@ -25,6 +25,7 @@ from .matrices import bytes_read, main_load, runs_along
 from .tilings import MAX_TILE_ROWS
 
 MIN_BYTES = 1 << 17  # a smaller operand is likely to be in the cache already
+MAX_USES = 128  # of each element. With more, the wait is short beside the work, and hints cost more
 
 
 def prefetch_next_block(
@@ -40,22 +41,23 @@ def prefetch_next_block(
         next_k = tiling.block_depth * ModularIndexing(run + 1, 1, run.size) + k
         moves_on = FloorDiv(run + 1, run.size)
 
-    if right is not None and not tiling.packs_once and bytes_read(right) >= bytes_read(left):
-        # The tiles of rows take turns at the cache lines that a tile of columns spans.
+    if bytes_read(right) >= bytes_read(left):
+        # The processor follows rows of `right` by itself, but not many short pieces of columns.
+        is_by_columns = runs_along(matrices.right, matrices.k, matrices.column)
+        if right is None or not is_by_columns or hint(matrices.row.size) > MAX_USES:
+            return ()
+        # A cache line lasts for many rounds. So rounds, and tiles of rows, take turns at columns.
         per_line = CACHE_LINE_BYTES // right.dtype.itemsize
-        within = per_line * row_tile
-        if runs_along(right, matrices.k, matrices.column):
-            within += ModularIndexing(k, 1, per_line)
+        turn = per_line * row_tile + ModularIndexing(k, 1, per_line)
         column = product.columns.start + tiling.block_columns * moves_on
-        column += tiling.tile_columns * column_tile + ModularIndexing(
-            within, 1, tiling.tile_columns
-        )
+        column += tiling.tile_columns * column_tile + ModularIndexing(turn, 1, tiling.tile_columns)
         return _prefetch(right, {matrices.k: next_k, matrices.column: column})
-    if left is None:
+
+    is_by_rows = runs_along(matrices.left, matrices.k, matrices.row)
+    if left is None or not is_by_rows or hint(matrices.column.size) > MAX_USES:
         return ()
     row = product.rows.start + tiling.block_rows * moves_on + tiling.tile_rows * row_tile
-    if runs_along(left, matrices.k, matrices.row):  # a line lasts for many rounds, so take turns
-        row += ModularIndexing(k, 1, MAX_TILE_ROWS)
+    row += ModularIndexing(k, 1, MAX_TILE_ROWS)  # rounds take turns at the tile's rows
     return _prefetch(left, {matrices.k: next_k, matrices.row: row})
 
 

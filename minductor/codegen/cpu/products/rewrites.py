@@ -63,12 +63,15 @@ def _pack(product: BlockedProduct, config: CpuConfig, reasons: list[str]) -> Blo
     """Pack what needs it, and add to `reasons` what was done."""
     tiling, matrices = product.tiling, product.matrices
     when = "once for many blocks of rows" if tiling.packs_once else "a block at a time"
-    reasons.append(f"the right operand is packed {when}")
-    product = pack_right(product)
+    if tiling.packs_right:
+        reasons.append(f"the right operand is packed {when}")
+        product = pack_right(product)
+    else:
+        reasons.append("the right operand is read only once, and so is not packed")
     if tiling.along_depth or is_plain(matrices, config):
         reasons.append("the left one is read where it is")
     else:
-        reasons.append("so is the left one, which has a prologue or is stored by columns")
+        reasons.append("the left one is packed, since it has a prologue or is stored by columns")
         product = pack_left(product)
     if not (tiling.along_depth or matrices.stores_along_rows):
         reasons.append("the sums are transposed for the epilogue")

@@ -24,18 +24,23 @@ MAX_TILE_ROWS = 8  # each needs an address in a register, and a place of its own
 TILE_VECTORS = (4, 2, 1)  # in a row. LLVM is good only at vectors whose length is a power of two
 MAX_DOT_SIDE = 4  # of a tile whose vectors run along the depth
 MAX_DOT_COLUMNS = 16  # more would fill vectors by themselves
+LOWER_BLOCKS = 2.5  # where there are several blocks of rows, they are this many times lower
+MAX_STRETCH = 4  # how many times wider, and shallower, the block of a product with few rows may be
+STRETCH_IN_PLACE = 16  # the same, if `right` is not packed
 
 # Rough costs, in cycles.
 PER_CYCLE = 2  # how many multiply-adds a processor starts in one, and how many loads
-INSTRUCTIONS_PER_CYCLE = 4
+INSTRUCTIONS_PER_CYCLE = 3
+LOOP_INSTRUCTIONS = 4  # to count each round, and move the addresses on
 LATENCY = 4  # of a multiply-add, so a sum can take a term only this often
 TILE_OVERHEAD = 30  # to start and finish a tile's loop, apart from storing its sums
 STORE_SUM = 1.5  # for each vector
 SUM_LANES = 6.0  # to add up the lanes of one vector
 READ_CACHED = 2.5  # for a vector that comes from the second-level cache
-COPY = 0.3  # for each element, and the next two likewise
+COPY = 0.7  # for each element, and the rest likewise
 TRANSPOSE = 0.5
 READ_MEMORY = 0.3
+SHORT_RUNS = 1.0  # extra, if memory is read or written in runs no longer than a block is high
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class Tiling:
     block_depth: int
     row_shares: int  # threads share the blocks of columns, and this many runs of blocks of rows
     packs_once: bool  # whether such a run has several blocks, which one packing can serve
+    packs_right: bool  # or else the right operand is read where it is, like the left
     packs_all_columns: bool = False  # whether that packing is of every block of columns, too
 
 
@@ -65,7 +71,10 @@ class Facts:
     lanes: int
     left_is_plain: bool  # whether it can be read where it is, an element at a time
     left_has_vectors: bool  # whether it can be read where it is, in vectors along the depth
+    left_runs_along_depth: bool
     right_runs_along_depth: bool
+    right_has_vectors: bool  # whether it can be read where it is, in vectors along a row
+    exact_columns: bool  # whether `columns` is the same in every call
     stores_along_rows: bool
 
     @staticmethod
@@ -79,8 +88,11 @@ class Facts:
             depth=max(hint(k.size), 1),
             lanes=config.processor.lanes(left.dtype),
             left_is_plain=is_plain(matrices, config),
-            left_has_vectors=loads_as_vectors(left, k) and runs_along(left, k, matrices.row),
+            left_has_vectors=loads_as_vectors(left, k),
+            left_runs_along_depth=runs_along(left, k, matrices.row),
             right_runs_along_depth=runs_along(matrices.right, k, matrices.column),
+            right_has_vectors=loads_as_vectors(matrices.right, matrices.column),
+            exact_columns=matrices.column.size.is_Integer,
             stores_along_rows=matrices.stores_along_rows,
         )
 
@@ -132,12 +144,29 @@ def _with_blocks(
     facts: Facts, config: CpuConfig, along_depth: bool, rows: int, columns: int, shares: int
 ) -> Tiling:
     """Choose blocks for a tile: about equal, within the limits, and enough for every thread."""
-    threads_for_columns = math.ceil(config.threads / (shares * facts.batch))
-    column_blocks = round_up(math.ceil(facts.columns / config.block_columns), threads_for_columns)
     rows_in_share = math.ceil(facts.rows / shares)
-    row_blocks = math.ceil(rows_in_share / config.block_rows)
-    # Along the depth, each lane adds up only a part of the terms.
-    deepest = config.block_depth * facts.lanes if along_depth else config.block_depth
+    row_blocks = 1
+    if rows_in_share > config.block_rows:  # packing is then shared, so lower blocks cost nothing
+        row_blocks = math.ceil(LOWER_BLOCKS * rows_in_share / config.block_rows)
+
+    # To pack is a waste if only one tile will read the copy. But a vector must not run off the end.
+    has_whole_tiles = facts.exact_columns and facts.columns % columns == 0
+    is_read_once = facts.rows <= rows and facts.right_has_vectors and not along_depth
+    packs_right = not (is_read_once and has_whole_tiles)
+
+    widest, deepest = config.block_columns, config.block_depth
+    if along_depth:  # each lane adds up only a part of the terms
+        deepest *= facts.lanes
+    elif row_blocks == 1 and not facts.right_runs_along_depth:
+        # The time goes on reading `right`, and memory delivers long rows of it fastest.
+        stretch = (
+            min(config.block_rows // rows_in_share, MAX_STRETCH)
+            if packs_right
+            else STRETCH_IN_PLACE
+        )
+        widest, deepest = widest * stretch, max(deepest // stretch, 1)
+    threads_for_columns = math.ceil(config.threads / (shares * facts.batch))
+    column_blocks = round_up(math.ceil(facts.columns / widest), threads_for_columns)
     depth_blocks = math.ceil(facts.depth / deepest)
     return Tiling(
         is_transposed=facts.is_transposed,
@@ -150,6 +179,7 @@ def _with_blocks(
         block_depth=round_up(math.ceil(facts.depth / depth_blocks), facts.lanes),
         row_shares=shares,
         packs_once=row_blocks > 1,
+        packs_right=packs_right,
     )
 
 
@@ -166,14 +196,16 @@ def _cycles(facts: Facts, tiling: Tiling, threads: int) -> float:
     tiles = rows * columns / (tiling.tile_rows * tiling.tile_columns)
     cycles = tiles * _cycles_for_a_tile(facts, tiling)
 
-    left_cost, right_cost = READ_MEMORY, READ_MEMORY + COPY
+    left_cost, right_cost = READ_MEMORY, READ_MEMORY
+    if tiling.packs_right:
+        right_cost += COPY
     if not (tiling.along_depth or facts.left_is_plain):
-        left_cost += COPY
+        left_cost += COPY if facts.left_runs_along_depth else COPY + SHORT_RUNS
     if facts.right_runs_along_depth != tiling.along_depth:
         right_cost += TRANSPOSE
     cycles += facts.depth * (rows * left_cost + columns * right_cost)
     if not (tiling.along_depth or facts.stores_along_rows):
-        cycles += rows * columns * TRANSPOSE
+        cycles += rows * columns * (TRANSPOSE + SHORT_RUNS)
     return steps * cycles
 
 
@@ -187,7 +219,7 @@ def _cycles_for_a_tile(facts: Facts, tiling: Tiling) -> float:
     one_round = max(
         sums / PER_CYCLE,
         loads / PER_CYCLE,
-        (sums + loads + INSTRUCTIONS_PER_CYCLE) / INSTRUCTIONS_PER_CYCLE,
+        (sums + loads + LOOP_INSTRUCTIONS) / INSTRUCTIONS_PER_CYCLE,
         0 if tiling.along_depth else vectors * READ_CACHED,
         LATENCY,
     )
