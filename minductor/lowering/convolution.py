@@ -26,7 +26,14 @@ from ..ir.layout import Layout
 from ..ir.symbols import ZERO, FloorDiv, Index
 from ..ir.tensors import TensorBox, View
 from ..ir.values import Value
-from .choices import CANDIDATES, Candidate, Workload, is_converted_input, size_hints
+from .choices import (
+    CANDIDATES,
+    Candidate,
+    Workload,
+    is_converted_input,
+    layout_in_eager,
+    size_hints,
+)
 from .fakes import Fakes
 from .joins import all_of
 from .products import check_floats_of_one_dtype, contract, prepare_operand
@@ -145,6 +152,7 @@ def describe(node: fx.Node, fakes: Fakes) -> Workload:
         depth=inputs_per_group * math.prod(window),
         converts_an_operand=is_converted_input(weight),
         node=node,
+        row_of_pixels=pixels[-1] if layout_in_eager(x, fakes).stride[-1] * stride[-1] == 1 else 1,
     )
 
 

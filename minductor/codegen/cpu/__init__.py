@@ -16,6 +16,7 @@ from dataclasses import replace
 
 import torch
 
+from ...lowering.choices import Choice, Workload
 from ...options import Options
 from ...runtime import jit
 from ...scheduler.plan import KernelPlan
@@ -29,8 +30,10 @@ from .lanes import choose_lanes, tile_in_lanes
 from .merging import merge_short_loop
 from .parallel import share_between_threads, threads_worth_starting
 from .peeling import peel_loops
+from .processor import host_processor
 from .products.attention import optimise_attention
 from .products.rewrites import optimise_contraction
+from .products.rule import choose_on_cpu
 from .tiling import tile_transposes
 from .unrolling import unroll_short_loops
 
@@ -48,6 +51,9 @@ class NumbaTarget(Target):
 
     def workers(self, device: torch.device) -> int:
         return torch.get_num_threads()
+
+    def _choose(self, workload: Workload) -> Choice:
+        return choose_on_cpu(workload, host_processor())
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
         threads = threads_worth_starting(plan, options.thread_work)

@@ -7,7 +7,7 @@ facts in `cpu_vec_isa.py`.
 
 import functools
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -21,6 +21,7 @@ class Processor:
     is_x86: bool = True
     has_fma: bool = True  # whether it multiplies and adds in one instruction
     has_matrix_unit: bool = False  # hardware for whole products, which only ATen's libraries use
+    suits_mkl: bool = True  # Intel's library is slower than it could be on AMD's Zen 1 to 3
 
     def lanes(self, dtype: torch.dtype) -> int:
         return self.vector_bytes // dtype.itemsize
@@ -33,13 +34,13 @@ NEON = Processor(vector_bytes=16, registers=32, is_x86=False)
 
 @functools.cache
 def host_processor() -> Processor:
-    _triple, _name, text = jit.host()
+    _triple, name, text = jit.host()
     features = text.split(",")
     if platform.machine().lower() in ("arm64", "aarch64"):
         return NEON
     if "+avx512f" in features:
         has_matrix_unit = "+amx-tile" in features or "+avx512bf16" in features
-        return Processor(AVX512.vector_bytes, AVX512.registers, has_matrix_unit=has_matrix_unit)
+        return replace(AVX512, has_matrix_unit=has_matrix_unit)
     if "+avx2" in features and "+fma" in features:
-        return AVX2
+        return replace(AVX2, suits_mkl=not name.startswith("znver"))
     return Processor(vector_bytes=16, registers=16, has_fma=False)

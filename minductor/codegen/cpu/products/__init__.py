@@ -9,7 +9,9 @@ element many times, so the aim is to do that while the element is close at hand.
     registers     keeps a tile of sums in registers
     prefetching   asks for the next part ahead of time
     tilings       chooses the sizes of all these
-    attention     applies them to the two products of an attention
+    rewrites      makes them in turn
+    attention     makes them for the two products of an attention
+    rule          says when the result is likely to beat ATen
 
 `../vectors.py` then turns a tile's loops into vector instructions. After each rewrite the plan is
 complete and can be run, so a trace shows it, and `CpuConfig` can stop at any of them.
