@@ -171,6 +171,7 @@ def describe(node: fx.Node, fakes: Fakes) -> Workload:
         depth=width,
         converts_an_operand=False,
         node=node,
+        is_causal=bool(settings[1:] and settings[1]),
     )
 
 

@@ -43,6 +43,7 @@ class Workload:
     depth: int
     converts_an_operand: bool  # if so, ATen would have to be given a converted copy of it
     node: fx.Node = field(compare=False, repr=False)
+    is_causal: bool = False  # of an attention: whether a query sees only the keys up to its own
     row_of_pixels: int = 1  # of a convolution: how many of a row lie side by side in its input
 
     @property

@@ -23,6 +23,7 @@ MIN_SIDE = 16  # a result that is shorter both ways cannot fill a vector
 SHORT_SIDE = 32  # up to this, a product gains too little from MKL's own packing to repay it
 SHORT_SIDE_IN_A_BATCH = 128
 MAX_KEYS = 2048  # longer rows of scores, for a block of queries, do not stay in the cache
+MAX_CAUSAL_KEYS = 1024  # with more, ATen saves over a quarter of the work by skipping some
 MAX_DEPTHWISE_WINDOW = 9
 MIN_DEPTHWISE_ROW = 28  # pixels. A shorter row spends its time at its edges
 
@@ -70,6 +71,8 @@ def _choose_attention(workload: Workload) -> Choice:
         return Choice(False, f"its heads are more than {MAX_HEAD_WIDTH} wide")
     if workload.columns > MAX_KEYS and workload.rows > ROWS_OF_WORK:
         return Choice(False, f"it has more than {MAX_KEYS} keys, and ATen takes them in blocks")
+    if workload.is_causal and workload.columns > MAX_CAUSAL_KEYS:
+        return Choice(False, "ATen skips the blocks of keys that a causal mask hides")
     return Choice(True, "its rows of scores stay in the cache")
 
 
