@@ -29,8 +29,9 @@ format: $(INSTALLED)
 book: $(INSTALLED)
 	$(BIN)/sphinx-build --conf-dir book --fresh-env --fail-on-warning --doctree-dir build/doctrees . build/book
 
-# Inductor, which it compares with, needs a C++ compiler.
+# Inductor, which it compares with, needs a C++ compiler. Only this needs ONNX Runtime.
 bench: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt

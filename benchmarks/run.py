@@ -12,12 +12,33 @@ import tempfile
 from pathlib import Path
 
 import more_workloads
+import product_workloads
 import torch
+import torch._inductor.config
 import workloads
 from measure import copy_of_as_many_bytes, in_turns, peak_bytes, ratio, require_agreement, seconds
+from peak import count_flops, peak_call
 from report import draw, tables
 
-PARTS = ("kernel", "awkward", "dynamic", "train", "tiny", "model", "sweep", "ablation")
+# Each part's module of workloads, and the prefix of their names.
+WORKLOADS = {
+    "kernel": (workloads, "kernel_"),
+    "awkward": (more_workloads, "kernel_"),
+    "dynamic": (workloads, "kernel_"),
+    "train": (workloads, "train_"),
+    "tiny": (workloads, "tiny_"),
+    "model": (workloads, "model_"),
+    "product": (product_workloads, "product_"),
+    "decode": (product_workloads, "decode_"),
+    "finetune": (product_workloads, "finetune_"),
+    "ablation": (workloads, "kernel_"),
+}
+PARTS = (*WORKLOADS, "sweep")
+
+# Peers besides eager and Inductor's defaults, and the parts in which they run. ONNX has no
+# backward pass, and no tensor that is updated in place.
+PEERS = {"autotuned": ("model", "product", "decode"), "onnx": ("model", "product")}
+AUTOTUNED = {"freezing": True, "max_autotune": True}
 
 SWEPT = {
     "bias_gelu": lambda x, b: torch.nn.functional.gelu(x + b),
@@ -36,8 +57,7 @@ ABLATIONS = {
 
 
 def selected(part, only):
-    module = more_workloads if part == "awkward" else workloads
-    prefix = f"{part if part in ('train', 'tiny', 'model') else 'kernel'}_"
+    module, prefix = WORKLOADS[part]
     makers = {name: make for name, make in vars(module).items() if name.startswith(prefix)}
     return {name.removeprefix(prefix): f for name, f in makers.items() if re.search(only, name)}
 
@@ -60,9 +80,17 @@ def as_step(compiled, function, args, train):
     return lambda: [(y := compiled(*args)).detach(), *torch.autograd.grad(y, leaves, weight)]
 
 
+def autotuned_call(function, args):
+    """Inductor at its best: it may take the weights for constants, and time its own products."""
+    call = functools.partial(torch.compile(function, options=AUTOTUNED), *args)
+    with torch._inductor.config.patch(AUTOTUNED):  # Dynamo reads `freezing` too
+        call()
+    return call
+
+
 def compare(make, part, settings):
     function, args = build(make, settings.device)
-    torch.set_grad_enabled(train := part == "train")
+    torch.set_grad_enabled(train := part in ("train", "finetune"))
 
     def step(backend):
         compiled = torch.compile(function, backend=backend, dynamic=part == "dynamic")
@@ -76,9 +104,23 @@ def compare(make, part, settings):
     require_agreement(result := calls["minductor"](), calls["eager"]())
     if part in ("kernel", "awkward"):
         calls["copy"] = copy_of_as_many_bytes((args, result), settings.device)
+    peers = [peer for peer in settings.peers if part in PEERS[peer]]
+    if "autotuned" in peers:
+        calls["autotuned"] = autotuned_call(function, args)
+    # ONNX Runtime has no bfloat16 products on the CPU.
+    if "onnx" in peers and settings.device == "cpu" and result.dtype == torch.float32:
+        from onnx_peer import onnx_call  # its packages are needed for nothing else
+
+        calls["onnx"] = onnx_call(function, args)
+        require_agreement(calls["onnx"](), result)
+    others = [name for name in calls if name != "minductor"]
+    if part in ("model", "product", "finetune") and settings.device == "cpu":
+        calls["peak"], peak_flops = peak_call()
     times = in_turns(calls, settings.rounds)
     row = {"ms": 1e3 * statistics.median(times["minductor"])}
-    row |= {f"vs {name}": ratio(times, name) for name in calls if name != "minductor"}
+    row |= {f"vs {name}": ratio(times, name) for name in others}
+    if "peak" in calls:
+        row["share of peak"] = ratio(times, "peak") * count_flops(calls["eager"]) / peak_flops
     if part != "sweep":  # whose sizes share cached kernels
         row["first call s"] = first["minductor"]
         row["first call vs inductor"] = first["inductor"] / first["minductor"]
@@ -142,6 +184,7 @@ def machine(device):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--only", default="", help="a regular expression over workloads' names")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())

@@ -26,7 +26,7 @@ from ..ir.values import ReductionType, Value
 from .choices import CANDIDATES, Candidate, Workload, layout_in_eager, size_hints
 from .fakes import Fakes
 from .pointwise import broadcast
-from .products import check_floats_of_one_dtype, contract, prepare_operand
+from .products import check_floats_of_one_dtype, contract, prepare_operand, require_broadcasts
 from .registry import Decline, aten, pointwise_result, require_le, require_size, result_type
 
 
@@ -103,8 +103,7 @@ def _scores(
     """Scale the products, and add the mask. A *causal* query sees no key that comes after it."""
     load_mask = None
     if mask is not None:
-        trailing = zip(mask.size, products.size[products.ndim - mask.ndim :], strict=True)
-        require_size(mask, [n if n == 1 else full for n, full in trailing])
+        require_broadcasts(mask, products.size)
         load_mask = broadcast(mask, products.size, products.dtype)
 
     def score(index: Index) -> Value:

@@ -130,6 +130,14 @@ def multiply(a: TensorBox, b: TensorBox) -> TensorBox:
     return contract(left, right, [*batch, rows, columns], [depth], [a, b])
 
 
+def require_broadcasts(x: TensorBox, size: Index) -> None:
+    """Make sure that `x` can be repeated to fill `size`. Tracing would stretch `size` instead."""
+    if x.ndim > len(size):
+        raise Decline("an operand has too many dimensions")
+    trailing = zip(x.size, size[len(size) - x.ndim :], strict=True)
+    require_size(x, [own if own == 1 else full for own, full in trailing])
+
+
 def mm(a: TensorBox, b: TensorBox) -> TensorBox:
     return as_type(multiply(a, b), result_type())
 
@@ -139,10 +147,7 @@ def addmm(
 ) -> TensorBox:
     """`beta*bias + alpha*(a @ b)`, which is rounded to 16 bits only at the end."""
     result = result_type()
-    if bias.ndim > len(result.size):
-        raise Decline("its bias has too many dimensions")
-    trailing = result.size[len(result.size) - bias.ndim :]
-    require_size(bias, [n if n == 1 else full for n, full in zip(bias.size, trailing, strict=True)])
+    require_broadcasts(bias, [*a.size[:-1], b.size[-1]])
     total = multiply(a, b)
     load_bias = broadcast(bias, result.size, total.dtype)
 

@@ -75,7 +75,9 @@ EPILOGUES = [
 def agree(function, calls, target, dynamic, tolerance=0, **options):
     """Check each call, and its changes to its arguments. `calls` makes them afresh when called."""
     options |= {"target": target, "contractions": "generated", "thread_work": 1}
-    compiled = torch.compile(function, backend=minductor, options=options, dynamic=dynamic, fullgraph=True)
+    compiled = torch.compile(
+        function, backend=minductor, options=options, dynamic=dynamic, fullgraph=True
+    )
     with exercising(target), recording() as trace:
         for number, make in enumerate(calls):
             results = []
@@ -176,7 +178,9 @@ def test_random_attention(seed, target):
     tolerance = {torch.float64: 1e-12, torch.float32: 2e-5, torch.float16: 1e-2}.get(dtype, 6e-2)
     trace = agree(function, [call(), call()], make_target(target, random), dynamic, tolerance)
     for graph in trace.graphs:
-        assert [kernel.plan.kind for kernel in graph.kernels].count("attention") == 1, [d for d in graph.decisions if d.action=="refuse"]
+        assert [kernel.plan.kind for kernel in graph.kernels].count("attention") == 1, [
+            d for d in graph.decisions if d.action == "refuse"
+        ]
     assert not fallbacks(trace)
 
 

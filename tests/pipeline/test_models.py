@@ -101,6 +101,24 @@ def test_distilgpt2_generates_eagers_text():
     )
 
 
+@pytest.mark.slow
+def test_smollm2_generates_eagers_tokens_with_a_static_cache():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+    prompt = transformers.AutoTokenizer.from_pretrained(name)("A compiler is", return_tensors="pt")
+    settings = {"max_new_tokens": 32, "do_sample": False, "cache_implementation": "static"}
+    expected = model.generate(**prompt, **settings)
+    model.forward = torch.compile(
+        model.forward, backend=minductor, options={"contractions": "generated"}
+    )
+    with minductor.record() as trace:
+        actual = model.generate(**prompt, **settings)
+    assert torch.equal(actual, expected)
+    kinds = [kernel.plan.kind for kernel in trace.graphs[-1].kernels]
+    assert kinds.count("attention") == model.config.num_hidden_layers
+    assert not fallbacks(trace)
+
+
 @pytest.mark.parametrize(
     "name",
     [

@@ -17,8 +17,11 @@ RUN = [sys.executable, Path(__file__).parents[2] / "benchmarks" / "run.py", "--r
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_it_writes_json_and_a_chart(device, tmp_path):
     arguments = ["--only", "swiglu", "--device", device, "--output", tmp_path]
-    subprocess.run([*RUN, *arguments], check=True)
-    row = json.loads((tmp_path / "results.json").read_text())["results"]["kernel"]["swiglu"]
+    subprocess.run([*RUN, *arguments, "--peers", "autotuned"], check=True)
+    results = json.loads((tmp_path / "results.json").read_text())["results"]
+    assert results["product"]["swiglu_few_rows"]["vs autotuned"] > 0
+    assert ("share of peak" in results["product"]["swiglu_few_rows"]) == (device == "cpu")
+    row = results["kernel"]["swiglu"]
     assert {"ms", "vs eager", "vs inductor", "vs copy", "first call s"} <= row.keys()
     assert "<svg" in (tmp_path / "results.svg").read_text()
 

@@ -22,17 +22,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import torch
 from sympy import Expr, Integer
 
 from ....ir import ops
 from ....ir.layout import Buffer, Layout
 from ....ir.simplify import simplify
-from ....ir.symbols import ZERO, LoopVar, Min, ceil_div, loop_var
-from ....ir.values import LoopBody, Store, Value
+from ....ir.symbols import ZERO, LoopVar, Min, ceil_div, hint, loop_var
+from ....ir.values import LoopBody, ReductionType, Store, Value
 from ....scheduler.plan import KernelPlan, Loop, Step
 from ...rewriting import Blocks, substitute
 from .matrices import Matrices
 from .tilings import Tiling, round_up
+
+MAX_FLOAT32_TERMS = 8192  # with more, the runs are so many that they are added up in float64
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,9 @@ class BlockedProduct:
         layout = Layout.dense([simplify(Integer(1) * length) for length in size])
         return replace(self.matrices.accumulator, name=name + self.suffix, layout=layout)
 
-    def place_of_sum(self, row: Expr, column: Expr) -> Expr:
-        return simplify(self.sums.layout.position([row, column]))
+    def store_sum(self, row: Expr, column: Expr, value: Value, mode: ReductionType | None) -> Store:
+        place = self.sums.layout.position([row, column])
+        return Store(self.sums, place, ops.to_dtype(value, self.sums.dtype), mode)
 
     def one_block(self) -> tuple[Step, ...]:
         """The steps that make one block of the result."""
@@ -123,6 +127,8 @@ def in_blocks(
     is_by_columns = tiling.along_depth and not matrices.stores_along_rows
     layout = Layout.dense([height, width], order=[1, 0] if is_by_columns else [0, 1])
     sums = replace(matrices.accumulator, name=f"sums{suffix}", layout=layout)
+    if hint(matrices.k.size) > MAX_FLOAT32_TERMS:
+        sums = replace(sums, dtype=torch.float64)
     product = BlockedProduct(matrices, tiling, rows, columns, depth, suffix, sums, left, right)
     finish = run_epilogue(product, sums)
     return replace(product, multiply=plain_multiply(product), finish=finish, locals=(sums,))
@@ -135,7 +141,7 @@ def plain_multiply(product: BlockedProduct) -> tuple[Step, ...]:
     column = loop_var("column", Integer(product.tiling.tile_columns))
     first_column = column.size * tile
     term = product.left(row, k) * product.right(k, tile, column)
-    add = Store(product.sums, product.place_of_sum(row, first_column + column), term, "sum")
+    add = product.store_sum(row, first_column + column, term, "sum")
     steps = loop(column, Min(column.size, product.columns.length - first_column), [body(add)])
     steps = loop(k, product.depth.length, steps)
     return loop(row, product.rows.length, loop(tile, count, steps))
@@ -148,7 +154,7 @@ def run_epilogue(product: BlockedProduct, sums: Buffer) -> tuple[Step, ...]:
 
     def load_sum(value: Value) -> Value:
         is_sum = value.op == "load" and value.buffer is matrices.accumulator
-        return ops.load(sums, place) if is_sum else value
+        return ops.to_dtype(ops.load(sums, place), value.dtype) if is_sum else value
 
     mapping = {matrices.row: rows.position, matrices.column: columns.position}
     epilogue = ops.rewrite(matrices.epilogue, mapping, load_sum)

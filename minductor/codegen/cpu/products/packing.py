@@ -158,7 +158,7 @@ def transpose_sums(product: BlockedProduct) -> BlockedProduct:
     """Turn a block of sums round, for an epilogue that runs down its columns."""
     side, sums = product.tiling.lanes, product.sums
     by_columns = Layout.dense(sums.layout.size, order=[1, 0])
-    turned = replace(product.new_local("sums_by_columns"), layout=by_columns)
+    turned = replace(sums, name=f"{sums.name}_by_columns", layout=by_columns)
     down, squares_down = tiles_of(product.rows, side)
     across, squares_across = tiles_of(product.columns, side)
 

@@ -74,10 +74,10 @@ def _along_rows(
         variable = product.new_local(f"tile{number}", lane.size)
         row = tiling.tile_rows * row_tile + number
         term = _left(product, row, k) * product.right(k, column_tile, lane)
-        place = product.place_of_sum(row, lane.size * column_tile + lane)
+        column, total = lane.size * column_tile + lane, ops.load(variable, lane)
         variables.append(variable)
         terms.append(Store(variable, lane, term, "sum"))
-        results.append(Store(product.sums, place, ops.load(variable, lane), _how_to_store(product)))
+        results.append(product.store_sum(row, column, total, _how_to_store(product)))
 
     hints = prefetch_next_block(product, row_tile, column_tile, k) if prefetches else ()
     rounds = loop(k, product.depth.length, hints + _in_lanes(lane, terms))
@@ -100,12 +100,12 @@ def _along_depth(
             variable = product.new_local(f"tile{down}{across}", lane.size)
             row, column = tiling.tile_rows * row_tile + down, Integer(across)
             term = _left(product, row, k) * product.right(k, column_tile, column)
-            place = product.place_of_sum(row, tiling.tile_columns * column_tile + column)
+            column += tiling.tile_columns * column_tile
             in_lane = ops.substitute(term, {k: lane.size * vector + lane})
             variables.append(variable)
             terms.append(Store(variable, lane, in_lane, "sum"))
-            results.append(Store(product.sums, place, ops.load(variable, lane), "sum"))
-            last_terms.append(Store(product.sums, place, term, "sum"))
+            results.append(product.store_sum(row, column, ops.load(variable, lane), "sum"))
+            last_terms.append(product.store_sum(row, column, term, "sum"))
 
     hints = prefetch_next_tile(product, row_tile, lane.size * vector) if prefetches else ()
     whole_vectors = simplify(FloorDiv(product.depth.length, lane.size))

@@ -1,0 +1,108 @@
+"""The CPU's rewrites of a product: each plan is right, and the last uses the whole processor."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import check, kernels, whole
+
+import minductor
+from minductor.codegen.cpu.processor import AVX2, AVX512, NEON, host_processor
+
+from .targets import Configured, Rewritten
+
+NAMES = ["blocking", "packing", "register tiling", "explicit vectors"]
+SMALL_BLOCKS = {"processor": NEON, "block_rows": 16, "block_columns": 16, "block_depth": 8}
+
+
+def layer(x, weight):
+    return F.linear(x, weight).relu()
+
+
+@pytest.mark.parametrize(
+    ("switches", "count"),
+    [({"packing": False}, 1), ({"register_tiling": False}, 2), ({"vectorization": False}, 3)],
+)
+@pytest.mark.parametrize("target", [Configured, Rewritten])
+def test_the_rewrites_can_be_switched_on_in_turn(target, switches, count):
+    trace = check(
+        layer,
+        whole(19, 13),
+        whole(21, 13),
+        target=target(**SMALL_BLOCKS, **switches),
+        contractions="generated",
+    )
+    if target is Configured:
+        (kernel,) = kernels(trace)
+        assert [rewrite.name for rewrite in kernel.rewrites if rewrite.applied] == NAMES[:count]
+
+
+def test_without_tiling_a_product_is_an_ordinary_sum():
+    trace = check(layer, whole(19, 13), whole(21, 13), contractions="generated", tiling=False)
+    assert not {rewrite.name for rewrite in kernels(trace)[0].rewrites} & set(NAMES)
+
+
+def reasons_for(processor, rows, depth=768, columns=768):
+    """The reason for each rewrite, which takes no compile."""
+    args = torch.empty(rows, depth), torch.empty(columns, depth)
+    plans = []
+
+    class Collecting(Configured):
+        def emit(self, plan, options):
+            plans.append(plan)
+            return minductor.extend.KernelCode.calling(lambda *_: None, plan, "")
+
+    minductor.explain(layer, *args, options={"target": Collecting(), "contractions": "generated"})
+    code = Configured(processor=processor, threads=2).emit(plans[0], minductor.Options())
+    return {rewrite.name: rewrite.reason for rewrite in code.rewrites}
+
+
+@pytest.mark.parametrize(
+    ("processor", "rows", "tile"),
+    [
+        (AVX2, 576, "6 x 16 sums, with vectors along its rows, takes 12 of 16 registers"),
+        (AVX512, 576, "6 x 64 sums, with vectors along its rows, takes 24 of 32 registers"),
+        (NEON, 576, "6 x 16 sums, with vectors along its rows, takes 24 of 32 registers"),
+        (AVX2, 1, "4 x 1 sums, with vectors along the depth"),
+    ],
+)
+def test_the_tile_suits_the_processor(processor, rows, tile):
+    assert tile in reasons_for(processor, rows)["register tiling"]
+
+
+def test_with_few_rows_the_weight_is_read_where_it_is():
+    found = reasons_for(AVX2, 32)
+    assert "the operands swap places" in found["blocking"]
+    assert "the left one is read where it is" in found["packing"]
+
+
+@pytest.mark.skipif(host_processor().vector_bytes < 32, reason="it reads x86 assembly")
+def test_the_sums_of_a_tile_stay_in_registers():
+    trace = check(layer, whole(96, 64), whole(256, 64), contractions="generated")
+    assembly = kernels(trace)[0].asm()["asm"]
+    hottest = max(assembly.split(".LBB"), key=lambda block: block.count("vfmadd"))
+    register = "%zmm" if host_processor().vector_bytes == 64 else "%ymm"
+    multiplies = [line for line in hottest.splitlines() if "vfmadd" in line]
+    assert len(multiplies) >= host_processor().registers // 2
+    assert all(register in line for line in multiplies)
+    assert not [line for line in hottest.splitlines() if "(%rsp)" in line and register in line]
+
+
+@pytest.mark.parametrize("rows", [1, 24])
+def test_a_long_sum_is_as_accurate_as_eagers(rows):
+    x, weight = torch.rand(rows, 50_000), torch.rand(32, 50_000)
+    exact = layer(x.double(), weight.double())
+    ours = torch.compile(layer, backend=minductor, options={"contractions": "generated"})(x, weight)
+    error = lambda result: ((result - exact) / exact).square().mean().sqrt()
+    assert error(ours) <= error(layer(x, weight))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("depth", [0, 1, 40])
+def test_a_size_from_data_may_be_empty(depth, data_dependent_capture):
+    def gram(x):
+        chosen = x[x[:, 0] > 0]
+        return chosen.t() @ chosen, chosen @ x.t()
+
+    x = whole(40, 20)
+    x[:, 0] = torch.arange(40) < depth
+    check(gram, x, contractions="generated", left_to_aten=["index", "_assert_scalar"])
