@@ -26,15 +26,18 @@ from .module import Module, print_module
 from .target import KernelCode, Target
 from .wrapper_ir import (
     AllocateLine,
+    AllocFromPoolLine,
     BindLine,
     CheckLine,
     ConformLine,
     ExternKernelLine,
     FreeLine,
     InputsLine,
+    KeepPoolLine,
     KernelCallLine,
     ReturnLine,
     ReuseLine,
+    TakePoolLine,
     Wrapper,
     WrapperLine,
 )
@@ -60,6 +63,8 @@ class WrapperWriter:
         lines += self.size_checks(after=None)
         if self.kind == "backward":  # Dynamo guards the inputs of the other kinds
             lines += [ConformLine(b) for b in buffers_in(program.inputs) if b in self.addressed]
+        if memory.pool.offsets:
+            lines.append(TakePoolLine(memory.pool.size))
         for position, task in enumerate(self.schedule.tasks):
             for buffer in memory.allocate[position]:
                 lines.append(self.allocate(buffer, task.origins))
@@ -70,6 +75,8 @@ class WrapperWriter:
                 lines += self.size_checks(after=task)
             if memory.free[position]:
                 lines.append(FreeLine(tuple(memory.free[position])))
+        if memory.pool.offsets:
+            lines.append(KeepPoolLine())
         lines += [AllocateLine(buffer, ()) for buffer in self.empty_outputs()]
         lines.append(ReturnLine())
         return lines
@@ -77,10 +84,12 @@ class WrapperWriter:
     def size_checks(self, after: ExternKernel | None) -> list[CheckLine]:
         return [CheckLine(check) for check in self.program.checks.get(after, ())]
 
-    def allocate(self, buffer: Buffer, origins: tuple[Origin, ...]) -> AllocateLine | ReuseLine:
-        reuses = self.schedule.memory.reuses
+    def allocate(self, buffer: Buffer, origins: tuple[Origin, ...]) -> WrapperLine:
+        reuses, pool = self.schedule.memory.reuses, self.schedule.memory.pool
         if buffer in reuses:
             return ReuseLine(buffer, reuses[buffer], origins)
+        if buffer in pool.offsets:
+            return AllocFromPoolLine(buffer, pool.offsets[buffer], origins)
         return AllocateLine(buffer, origins)
 
     def kernel_call(self, plan: KernelPlan) -> KernelCallLine:

@@ -8,6 +8,8 @@ Inductor's are the subclasses of `WrapperLine`, in `codegen/wrapper.py`.
 
 from dataclasses import dataclass
 
+from sympy import Expr
+
 from ..ir.layout import Buffer
 from ..ir.program import ExternKernel, SizeCheck
 from ..records import GraphKind, Origin
@@ -48,6 +50,27 @@ class AllocateLine:
 
     buffer: Buffer
     origins: tuple[Origin, ...]  # of the task that will fill it
+
+
+@dataclass(frozen=True)
+class TakePoolLine:
+    """`pool = take_pool(size, empty_cpu)`: gets memory that an earlier call has left."""
+
+    size: Expr  # in bytes
+
+
+@dataclass(frozen=True)
+class AllocFromPoolLine:
+    """`buf0 = alloc_from_pool(pool, offset, size, stride, dtype)`"""
+
+    buffer: Buffer
+    offset: Expr  # in bytes
+    origins: tuple[Origin, ...]
+
+
+@dataclass(frozen=True)
+class KeepPoolLine:
+    """`keep_pool(pool)`: leaves that memory for a later call."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +122,9 @@ WrapperLine = (
     | CheckLine
     | ConformLine
     | AllocateLine
+    | TakePoolLine
+    | AllocFromPoolLine
+    | KeepPoolLine
     | ReuseLine
     | KernelCallLine
     | ExternKernelLine

@@ -21,16 +21,19 @@ from ..ir.symbols import index_text
 from ..torch_internals.operators import OpOverload
 from .wrapper_ir import (
     AllocateLine,
+    AllocFromPoolLine,
     BindLine,
     CheckLine,
     ConformLine,
     ExternKernelLine,
     FreeLine,
     InputsLine,
+    KeepPoolLine,
     KernelCallLine,
     PythonLine,
     ReturnLine,
     ReuseLine,
+    TakePoolLine,
     WrapperLine,
 )
 
@@ -59,6 +62,15 @@ class WrapperPrinter:
                 return [Line(f"{buffer.name} = {self.conformed(buffer, buffer.name)}")]
             case AllocateLine(buffer, origins):
                 return [Line(f"{buffer.name} = {self.empty(buffer)}", within=nodes_of(origins))]
+            case TakePoolLine(size):
+                pool = self.pool_call("take_pool", index_text(size), self.runtime_name("empty_cpu"))
+                return [Line(f"pool = {pool}")]
+            case AllocFromPoolLine(buffer, offset, origins):
+                place = index_text(offset), layout_text(buffer.layout), str(buffer.dtype)
+                memory = self.pool_call("alloc_from_pool", "pool", *place)
+                return [Line(f"{buffer.name} = {memory}", within=nodes_of(origins))]
+            case KeepPoolLine():
+                return [Line(self.pool_call("keep_pool", "pool"))]
             case ReuseLine(buffer, dead, origins):
                 memory = self.argument(ReinterpretView(dead, buffer.layout))
                 reuse = Line(f"{buffer.name} = {memory}  # reuse", within=nodes_of(origins))
@@ -147,10 +159,18 @@ class WrapperPrinter:
 
     # Expressions.
 
+    def runtime_name(self, function: str, module: str = "tensors") -> str:
+        """The name of a function in `runtime/`, which the generated module will import."""
+        self.imports.add(f"from minductor.runtime.{module} import {function}")
+        return function
+
     def runtime_call(self, function: str, *arguments: str) -> str:
         """A call of a function in `runtime/tensors.py`."""
-        self.imports.add(f"from minductor.runtime.tensors import {function}")
-        return f"{function}({', '.join(arguments)})"
+        return f"{self.runtime_name(function)}({', '.join(arguments)})"
+
+    def pool_call(self, function: str, *arguments: str) -> str:
+        """A call of a function in `runtime/pools.py`."""
+        return f"{self.runtime_name(function, 'pools')}({', '.join(arguments)})"
 
     def argument(self, value: Any) -> str:
         match value:

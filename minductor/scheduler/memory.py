@@ -10,6 +10,8 @@ memory, in either of two ways:
     task 2:  c = b @ w          allocate c, since a call to ATen cannot overwrite its operand
     task 3:  d = c @ w          b died earlier, and its memory is *handed on* to d; then free c
 
+Last, `pooling.py` finds places for the large buffers in memory that is kept between calls.
+
 Sizes may be symbols, so amounts of memory are estimated from the sizes that were seen when tracing.
 Inductor does this in `memory_plan_reuse`, in `codegen/wrapper.py`.
 """
@@ -24,6 +26,7 @@ from ..ir.program import ExternKernel, Program, buffers_in
 from ..records import Decision
 from .overwriting import can_overwrite, overwriting
 from .plan import KernelPlan
+from .pooling import Allocation, Pool, bytes_in_use, plan_pool
 
 Task = KernelPlan | ExternKernel
 
@@ -41,6 +44,7 @@ class MemoryPlan:
     allocate: list[list[Buffer]]
     free: list[list[Buffer]]
     reuses: dict[Buffer, Buffer] = field(default_factory=dict)  # new -> dead
+    pool: Pool = field(default_factory=Pool)
 
 
 @dataclass
@@ -69,12 +73,11 @@ def plan_memory(
         off_limits = borrowed | _kept_by_aten(tasks)
         # The buffers whose memory may be taken, each with the position of the task that it dies in.
         reusable = {b: last for b, last in lifetimes.last.items() if b not in off_limits}
-        _overwrite_operands(plan, tasks, reusable)
-        overwritten = set(plan.reuses.values())
-        for buffer in overwritten:
-            del reusable[buffer]
-        in_use = _bytes_in_use(lifetimes, borrowed, overwritten, len(tasks))
-        _hand_on_dead_buffers(plan, reusable, in_use)
+        _overwrite_operands(plan, tasks, reusable, lifetimes)
+        allocations = _find_allocations(plan, lifetimes, borrowed, reusable)
+        plan.pool = plan_pool(allocations, len(tasks))
+        unpooled = [each for each in allocations if each.buffer not in plan.pool.offsets]
+        _hand_on_dead_buffers(plan, reusable, unpooled)
 
     for new, dead in plan.reuses.items():
         log.append(Decision("reuse", (new.name, dead.name), "the second is finished with"))
@@ -124,7 +127,9 @@ def _reuse_key(buffer: Buffer) -> Hashable:
     return buffer.dtype, buffer.device, buffer.layout.extent, buffer.layout.numel
 
 
-def _overwrite_operands(plan: MemoryPlan, tasks: list[Task], reusable: dict[Buffer, int]) -> None:
+def _overwrite_operands(
+    plan: MemoryPlan, tasks: list[Task], reusable: dict[Buffer, int], lifetimes: Lifetimes
+) -> None:
     """Let kernels write their results over operands that die in them. This edits `tasks`.
 
     It is safe for `y[i] = tanh(x[i])`, which reads each element just where it then writes. The
@@ -134,6 +139,8 @@ def _overwrite_operands(plan: MemoryPlan, tasks: list[Task], reusable: dict[Buff
         if not isinstance(kernel, KernelPlan):
             continue
         dying = [b for b in kernel.reads if reusable.get(b) == position and b not in kernel.writes]
+        # Take the oldest. In `x = x + f(x)`, x then stays in one place, and f(x) is short-lived.
+        dying.sort(key=lambda buffer: lifetimes.first[buffer])
         results = [buffer for buffer in plan.allocate[position] if buffer in kernel.writes]
         renamed: dict[Buffer, Buffer] = {}  # operand -> result
         for result in results:
@@ -148,38 +155,50 @@ def _overwrite_operands(plan: MemoryPlan, tasks: list[Task], reusable: dict[Buff
             tasks[position] = overwriting(kernel, renamed)
 
 
-def _bytes_in_use(
-    lifetimes: Lifetimes, borrowed: set[Buffer], overwritten: set[Buffer], task_count: int
-) -> list[int]:
-    """Add up the memory that is in use during each task, leaving out what is borrowed."""
-    changes = [0] * (task_count + 1)  # how much the total goes up just before each task
-    for buffer, first in lifetimes.first.items():
-        if buffer in borrowed:
-            continue
-        last = lifetimes.last.get(buffer, task_count - 1)
-        if buffer in overwritten:
-            last -= 1  # in its last task, its memory is counted as the result's
-        changes[first] += buffer.bytes_hint
-        changes[last + 1] -= buffer.bytes_hint
-    return list(itertools.accumulate(changes))
+def _find_allocations(
+    plan: MemoryPlan, lifetimes: Lifetimes, borrowed: set[Buffer], reusable: dict[Buffer, int]
+) -> list[Allocation]:
+    """Group the buffers that share memory so far: each with its views, and what overwrites it."""
+    made_for: dict[Buffer, Buffer] = {}  # each buffer -> the first that had its memory
+    groups: dict[Buffer, list[Buffer]] = collections.defaultdict(list)
+    for buffer in lifetimes.first:  # in order of birth
+        earlier = plan.reuses.get(buffer, buffer.storage)
+        made_for[buffer] = made_for.get(earlier, earlier)
+        if made_for[buffer] not in borrowed:
+            groups[made_for[buffer]].append(buffer)
+
+    made_by_wrapper = set(itertools.chain.from_iterable(plan.allocate))
+    final_task = len(plan.allocate) - 1
+    allocations = []
+    for buffers in groups.values():
+        first = lifetimes.first[buffers[0]]
+        last = max(lifetimes.last.get(buffer, final_task) for buffer in buffers)
+        is_private = buffers[0] in made_by_wrapper and all(b in reusable for b in buffers)
+        allocations.append(Allocation(tuple(buffers), range(first, last + 1), is_private))
+    return allocations
 
 
-def _hand_on_dead_buffers(plan: MemoryPlan, reusable: dict[Buffer, int], in_use: list[int]) -> None:
+def _hand_on_dead_buffers(
+    plan: MemoryPlan, reusable: dict[Buffer, int], allocations: Sequence[Allocation]
+) -> None:
     """Give new buffers the memory of dead ones, where that does not raise the peak of memory.
 
     A dead buffer has to be kept until it is wanted. If it dies in task 2 and is handed on in task
     5, it adds to the memory in use during tasks 3 and 4, when it would otherwise have been free.
     """
     dying_in: dict[int, list[Buffer]] = collections.defaultdict(list)
-    for buffer, position in reusable.items():
-        dying_in[position].append(buffer)
+    for allocation in allocations:
+        last_owner = allocation.buffers[-1]
+        if last_owner in reusable:
+            dying_in[reusable[last_owner]].append(last_owner)
     dead: dict[Hashable, list[Buffer]] = collections.defaultdict(list)  # by key, in order of death
-    peak = max(in_use)
+    in_use = bytes_in_use(allocations, len(plan.allocate))
+    peak = max(in_use, default=0)
 
     for position, new_buffers in enumerate(plan.allocate):
         for buffer in new_buffers:
             candidates = dead[_reuse_key(buffer)]
-            if buffer in plan.reuses or not candidates:
+            if buffer in plan.reuses or buffer in plan.pool.offsets or not candidates:
                 continue
             # The last to die is the likeliest to be in cache, and has the shortest wait.
             died_in = reusable[candidates[-1]]
