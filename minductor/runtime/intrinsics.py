@@ -13,11 +13,11 @@ from collections.abc import Callable
 from llvmlite import ir
 from numba import types
 
+from . import heap
 from .scalars import Scalar, call_external, inline, llvm_type
 
 BFLOAT16_NAN = 0x7FC0
 CACHE_LINE = 64  # bytes
-BYTES = types.CPointer(types.uint8)
 
 
 @inline
@@ -194,20 +194,12 @@ def scratch(kind: types.Type, length: Scalar) -> Scalar:
 
 @inline
 def allocate(kind: types.Type, length: Scalar) -> Scalar:
-    """An array on the heap, aligned to a cache line, or null if there is no memory left.
-
-    Each system spells an aligned `malloc` differently. So we ask for a line too much, skip to the
-    next line, and note in the last byte that we skipped how far `release` has to go back.
-    """
-    builder = length.builder
-    size = length.to(types.int64) * (kind.bitwidth // 8) + CACHE_LINE
-    block = size.new(call_external(builder, "malloc", llvm_type(BYTES), [size.value]), BYTES)
-    address = size.new(builder.ptrtoint(block.value, size.value.type))
-    skipped = where(is_null(block), size.like(0), CACHE_LINE - (address & (CACHE_LINE - 1)))
-    array = _moved(block, skipped)
-    with builder.if_then(builder.not_(is_null(block).value)):
-        builder.store(skipped.to(types.uint8).value, _moved(array, size.like(-1)).value)
-    return array.view(types.CPointer(kind))
+    """An array on the heap, aligned to a cache line, or null if there is no memory left."""
+    heap.load()
+    size = length.to(types.int64) * (kind.bitwidth // 8)
+    memory = call_external(size.builder, heap.ALLOCATE, llvm_type(types.voidptr), [size.value])
+    memory.callee.return_value.add_attribute("noalias")  # it overlaps nothing, as with `malloc`
+    return size.new(memory, types.voidptr).view(types.CPointer(kind))
 
 
 @inline
@@ -217,18 +209,9 @@ def is_null(pointer: Scalar) -> Scalar:
 
 @inline
 def release(pointer: Scalar) -> Scalar:
-    """Free an array that `allocate` made. Null is allowed."""
-    builder, array = pointer.builder, pointer.view(BYTES)
-    with builder.if_then(builder.not_(is_null(array).value)):
-        note = builder.gep(array.value, [ir.IntType(64)(-1)])
-        skipped = array.new(builder.load(note), types.uint8).to(types.int64)
-        call_external(builder, "free", ir.VoidType(), [_moved(array, -skipped).value])
+    """Give back an array that `allocate` made. Null is allowed."""
+    call_external(pointer.builder, heap.RELEASE, ir.VoidType(), [pointer.view(types.voidptr).value])
     return pointer
-
-
-def _moved(pointer: Scalar, distance: Scalar) -> Scalar:
-    """The address of `pointer[distance]`."""
-    return pointer.new(pointer.builder.gep(pointer.value, [distance.value]))
 
 
 def _unary(name: str) -> Callable[[Scalar], Scalar]:

@@ -133,3 +133,9 @@ def load(code: bytes, symbol: str) -> int:
         _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
         _engine().finalize_object()
         return _engine().get_function_address(symbol)
+
+
+def address_of(symbol: str) -> int:
+    """The address of another symbol, in an object file that has been loaded."""
+    with lock:
+        return _engine().get_function_address(symbol)

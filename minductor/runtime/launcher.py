@@ -24,7 +24,7 @@ from typing import Any
 import torch
 from numba import types
 
-from . import cache, jit, threads
+from . import cache, heap, jit, threads
 from .faults import raise_fault
 
 log = logging.getLogger(__name__)
@@ -95,6 +95,8 @@ class kernel:
                     elapsed = time.perf_counter() - start
                     log.debug("compiled %s in %.2f s", self.function.__name__, elapsed)
                     cache.write(key, code)
+                if heap.is_used_by(code):
+                    heap.load()
                 _addresses[key] = jit.load(code, symbol)
             return _addresses[key]
 
