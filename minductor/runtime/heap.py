@@ -45,8 +45,8 @@ ALLOCATE, RELEASE = "minductor_allocate", "minductor_release"
 #         free(start)
 #
 #     def place(shelf, k):
-#         # Each thread starts at a place of its own, so that it tends to get the block that is still
-#         # in its cache. Threads are told apart by where their stacks are.
+#         # Each thread starts at a place of its own, so that it tends to get the block that is
+#         # still in its cache. Threads are told apart by where their stacks are.
 #         return table[shelf][(address of the stack // 2**20 + k) % 15]
 HEAP = """
 @table = internal global [8 x [15 x ptr]] zeroinitializer

@@ -10,7 +10,8 @@ memory, in either of two ways:
     task 2:  c = b @ w          allocate c, since a call to ATen cannot overwrite its operand
     task 3:  d = c @ w          b died earlier, and its memory is *handed on* to d; then free c
 
-Last, `pooling.py` finds places for the large buffers in memory that is kept between calls.
+Before any is handed on, `pooling.py` gives large buffers places in memory that is kept between
+calls. Those share it by its plan, and have no need of a dead buffer's.
 
 Sizes may be symbols, so amounts of memory are estimated from the sizes that were seen when tracing.
 Inductor does this in `memory_plan_reuse`, in `codegen/wrapper.py`.
@@ -23,6 +24,7 @@ from dataclasses import dataclass, field
 
 from ..ir.layout import Buffer
 from ..ir.program import ExternKernel, Program, buffers_in
+from ..lowering.extern import CONVOLUTIONS
 from ..records import Decision
 from .overwriting import can_overwrite, overwriting
 from .plan import KernelPlan
@@ -75,7 +77,7 @@ def plan_memory(
         reusable = {b: last for b, last in lifetimes.last.items() if b not in off_limits}
         _overwrite_operands(plan, tasks, reusable, lifetimes)
         allocations = _find_allocations(plan, lifetimes, borrowed, reusable)
-        plan.pool = plan_pool(allocations, len(tasks))
+        plan.pool = plan_pool(allocations, [_workspace(task) for task in tasks])
         unpooled = [each for each in allocations if each.buffer not in plan.pool.offsets]
         _hand_on_dead_buffers(plan, reusable, unpooled)
 
@@ -176,6 +178,13 @@ def _find_allocations(
         is_private = buffers[0] in made_by_wrapper and all(b in reusable for b in buffers)
         allocations.append(Allocation(tuple(buffers), range(first, last + 1), is_private))
     return allocations
+
+
+def _workspace(task: Task) -> int:
+    """Guess the bytes that a task takes for itself. A convolution makes copies of its operands."""
+    if isinstance(task, ExternKernel) and task.operator in CONVOLUTIONS:
+        return sum(buffer.bytes_hint for buffer in task.reads)
+    return 0
 
 
 def _hand_on_dead_buffers(

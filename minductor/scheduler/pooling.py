@@ -15,7 +15,7 @@ Buffers that are never alive in the same task can have the same place:
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -29,6 +29,10 @@ from ..ir.symbols import ZERO, UnbackedVar, ceil_div, hint
 MIN_POOLED_BYTES = 64 * 1024  # the C library keeps smaller blocks itself, and is quicker at it
 MAX_PEAK_GROWTH = 1.1  # a pool is held all through a call, even while little of it is in use
 ALIGNMENT = 64  # bytes. As in PyTorch's own allocator, a buffer starts on a cache line
+
+# These two keep the planning of a huge graph quick.
+MAX_OVERLAPS = 100  # a buffer that is alive beside more than this many in the pool stays out of it
+MAX_CUTS = 32  # how many sizes of pool are tried
 
 # A number of bytes, which may depend on symbolic sizes. `256*s0 + 128` is {s0: 256, 1: 128}.
 # Counters compare term by term, so `a <= b` proves that a is no more than b for any sizes.
@@ -56,7 +60,7 @@ def bytes_in_use(allocations: Sequence[Allocation], task_count: int) -> list[int
     for allocation in allocations:
         changes[allocation.tasks.start] += allocation.buffer.bytes_hint
         changes[allocation.tasks.stop] -= allocation.buffer.bytes_hint
-    return list(itertools.accumulate(changes))
+    return list(itertools.accumulate(changes[:task_count]))
 
 
 @dataclass(frozen=True)
@@ -73,16 +77,15 @@ class _Place:
     stop: Bytes
 
 
-def plan_pool(allocations: Sequence[Allocation], task_count: int) -> Pool:
-    """Put in a pool as many allocations as the peak of memory allows."""
+def plan_pool(allocations: Sequence[Allocation], workspaces: Sequence[int]) -> Pool:
+    """Put in a pool as many allocations as the peak of memory allows.
+
+    `workspaces` has a number for each task: the bytes that ATen may take for itself during it.
+    """
     places = _place([allocation for allocation in allocations if _can_pool(allocation)])
-    places = _within_peak(places, allocations, task_count)
-    size: Bytes = Counter()
-    offsets = {}
-    for allocation, place in places.items():
-        size |= place.stop
-        offsets[allocation.buffer] = _formula(place.start)
-    return Pool(_formula(size), offsets)
+    places = _within_peak(places, allocations, workspaces)
+    offsets = {allocation.buffer: _formula(place.start) for allocation, place in places.items()}
+    return Pool(_formula(_room_for(places.values())), offsets)
 
 
 def _can_pool(allocation: Allocation) -> bool:
@@ -99,16 +102,19 @@ def _can_pool(allocation: Allocation) -> bool:
 def _place(allocations: Sequence[Allocation]) -> dict[Allocation, _Place]:
     """Give each allocation the lowest place that is free for as long as it is held.
 
-    The largest go first, since small ones can fill the holes that large ones leave.
+    The largest go first, since small ones can fill the holes that large ones leave. Of equals the
+    latest go first, so that those which are alive beside the outputs are the last to be cut.
     """
     places: dict[Allocation, _Place] = {}
-    for allocation in sorted(reversed(allocations), key=lambda each: -each.buffer.bytes_hint):
+    by_size = sorted(allocations, key=lambda each: (each.buffer.bytes_hint, each.tasks.start))
+    for allocation in reversed(by_size):
         tasks, length = allocation.tasks, _length(allocation.buffer)
         taken = []
         for other, place in places.items():
             if other.tasks.start < tasks.stop and tasks.start < other.tasks.stop:
                 taken.append(place)
-        places[allocation] = _lowest_free_place(length, taken)
+        if len(taken) <= MAX_OVERLAPS:
+            places[allocation] = _lowest_free_place(length, taken)
     return places
 
 
@@ -127,19 +133,37 @@ def _lowest_free_place(length: Bytes, taken: Sequence[_Place]) -> _Place:
 
 
 def _within_peak(
-    places: dict[Allocation, _Place], allocations: Sequence[Allocation], task_count: int
+    places: dict[Allocation, _Place], allocations: Sequence[Allocation], workspaces: Sequence[int]
 ) -> dict[Allocation, _Place]:
-    """Cut the pool short, until it and the most that is ever outside it are near the old peak."""
-    limit = MAX_PEAK_GROWTH * max(bytes_in_use(allocations, task_count))
+    """Cut the pool short, until it and what is outside it never take much more than the old peak.
+
+    The workspaces are a guess, so that has to hold both with them and without.
+    """
+    peak, padded_peak = _peaks(allocations, workspaces)
     stops = {allocation: _hint(place.stop) for allocation, place in places.items()}
-    for size in sorted(set(stops.values()), reverse=True):
-        inside = {
-            allocation: place for allocation, place in places.items() if stops[allocation] <= size
-        }
-        outside = [allocation for allocation in allocations if allocation not in inside]
-        if size + max(bytes_in_use(outside, task_count)) <= limit:
+    cuts = sorted(set(stops.values()), reverse=True)
+    for cut in cuts[:: 1 + len(cuts) // MAX_CUTS]:
+        inside = {each: place for each, place in places.items() if stops[each] <= cut}
+        size = _hint(_room_for(inside.values()))
+        rest, padded_rest = _peaks([each for each in allocations if each not in inside], workspaces)
+        if max((size + rest) / peak, (size + padded_rest) / padded_peak) <= MAX_PEAK_GROWTH:
             return inside
     return {}
+
+
+def _peaks(allocations: Sequence[Allocation], workspaces: Sequence[int]) -> tuple[int, int]:
+    """The most bytes that are in use during any one task: without its workspace, and with it."""
+    in_use = bytes_in_use(allocations, len(workspaces))
+    padded = [own + more for own, more in zip(in_use, workspaces, strict=True)]
+    return max(in_use, default=0), max(padded, default=0)
+
+
+def _room_for(places: Iterable[_Place]) -> Bytes:
+    """The size of a pool that has all these places."""
+    size: Bytes = Counter()
+    for place in places:
+        size |= place.stop
+    return size
 
 
 def _length(buffer: Buffer) -> Bytes:
