@@ -43,11 +43,13 @@ def take_pool(size: int, empty: Allocator) -> Pool:
     `empty` is the module's `empty_cpu`. A tool that replaces that, to watch what the module
     allocates, is asked for a pool too.
     """
-    with contextlib.suppress(IndexError):  # none is kept
+    try:
         pool = _kept.pop()
-        if pool.size >= size and pool.empty is empty:
-            return pool
-        del pool  # to free it before the new one is made
+    except IndexError:  # none is kept
+        return Pool(size, empty)
+    if pool.size >= size and pool.empty is empty:
+        return pool
+    del pool  # to free it before the new one is made
     return Pool(size, empty)
 
 
@@ -65,6 +67,6 @@ def keep_pool(pool: Pool) -> None:
     if pool.size > MAX_KEPT_BYTES:
         return
     _kept.append(pool)
-    with contextlib.suppress(IndexError):  # other threads have taken them all meanwhile
-        while sum(kept.size for kept in _kept.copy()) > MAX_KEPT_BYTES:
+    while len(_kept) > 1 and sum(kept.size for kept in _kept.copy()) > MAX_KEPT_BYTES:
+        with contextlib.suppress(IndexError):  # other threads have taken them all meanwhile
             _kept.popleft()

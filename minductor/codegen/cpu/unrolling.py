@@ -16,6 +16,9 @@ from dataclasses import replace
 
 from sympy import Integer
 
+from ...ir import ops
+from ...ir.values import indirect_variables
+from ...scheduler.accesses import loops_behind, stride
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies
 from ..rewriting import amount, applied, is_flat, is_innermost, skipped, substitute
 from ..target import PlanRewrite
@@ -24,6 +27,7 @@ from .config import CpuConfig
 NAME = "unrolling"
 SHORTEST_VECTOR_LOOP = 8  # float32 elements in a vector of 256 bits
 MAX_UNROLLED_VALUES = 100  # every copy of a value has to be compiled
+WORTH_GATHERING = 50  # instructions. With fewer, vectors save less than it costs to fill them
 
 
 def unroll_short_loops(plan: KernelPlan, config: CpuConfig) -> PlanRewrite:
@@ -67,7 +71,26 @@ def _objection(loop: Loop) -> str | None:
     length = int(loop.stop) - int(loop.start)
     if length >= SHORTEST_VECTOR_LOOP:
         return f"{subject} has {length} iterations, which is enough to fill a vector"
+    if _is_cheap_lookup(loop):
+        return f"{subject} reads a row that comes from data, and does too little to it for vectors"
     values = length * sum(len(body.values) for body in bodies(loop.steps))
     if values > MAX_UNROLLED_VALUES:
         return f"{subject} would unroll to {values} values, and the limit is {MAX_UNROLLED_VALUES}"
     return None
+
+
+def _is_cheap_lookup(loop: Loop) -> bool:
+    """Whether a loop does little but read along a row that is looked up, as in `x[3*ids[i] + c]`.
+
+    As it is, it reads that row in one go. A vector across several rows would have to *gather* its
+    elements one at a time.
+    """
+    work, reads_a_row = 0, False
+    for body in bodies(loop.steps):
+        work += sum(ops.cost(value) for value in body.values)
+        for load in body.loads:
+            rows = [var.value for var in indirect_variables(load.index)]
+            is_one_row = all(loop.var not in loops_behind(row) for row in rows)
+            if rows and is_one_row and stride(load.index, loop.var) == 1:
+                reads_a_row = True
+    return reads_a_row and work < WORTH_GATHERING
