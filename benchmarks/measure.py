@@ -7,6 +7,8 @@ import time
 import torch
 from torch.utils._pytree import tree_leaves
 
+from minductor.runtime import pools
+
 
 def seconds(call, repeats=1):
     wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
@@ -41,6 +43,7 @@ def peak_bytes(call, device):
         before = torch.cuda.memory_allocated()
         call()
         return torch.cuda.max_memory_allocated() - before
+    pools._kept.clear()  # so that minductor's pool is allocated in the call, and counts
     with torch.profiler.profile(profile_memory=True) as profile:
         call()
     events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]

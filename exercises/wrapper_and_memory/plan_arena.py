@@ -1,7 +1,7 @@
 """One arena for everything
 
 Handing buffers on works only between equal sizes. A planner can do better by allocating one long
-tensor, an *arena*, and giving every buffer a slice of it. minductor does not do this. You will.
+tensor, an *arena*, and giving every buffer a slice of it. minductor's pool is one. Plan your own.
 
 You are given a tuple `(name, size, first, last)` for each buffer, in order of `first`. It is alive
 from task `first` to task `last`, both included. Return a dict that gives each name an `offset`, so

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from support import check, kernels, reasons
 from torch import randn
 
+import minductor
 from minductor.runtime import library_math
 
 
@@ -110,3 +111,19 @@ def test_a_loop_over_a_few_channels_is_merged(group):
     args = lambda x: F.group_norm(x, 16), x
     assert f"// {group}]" in source(*args)
     assert f"// {group}]" not in source(*args, loop_merging=False)
+
+
+def test_rows_are_added_in_the_order_of_their_indices():
+    def add_rows(out, x, source, target):
+        return out.index_add(0, target, x[source])
+
+    torch.set_num_threads(2)
+    out, x, (source, target) = randn(20, 70), randn(20, 70), torch.randperm(800).view(2, 400) % 20
+    expected = out.clone()
+    for row, place in zip(source, target, strict=True):
+        expected[place] += x[row]
+    compiled = torch.compile(add_rows, backend=minductor)
+    assert torch.equal(compiled(out, x, source, target), expected)
+    for indices in ([source + 1, target], [source, target - 1]):
+        with pytest.raises(IndexError):
+            compiled(out, x, *indices)

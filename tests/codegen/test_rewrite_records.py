@@ -40,6 +40,10 @@ def scatter_max(x, places, values):
     return x.scatter_reduce(0, places, values, "amax")
 
 
+def add_rows(x, source, target):
+    return x.index_add(0, target, x[source])
+
+
 def many_pieces(*xs):
     return sum(F.pad(x, (k, 40 - k)).exp() for k, x in enumerate(xs))
 
@@ -62,6 +66,8 @@ PROGRAMS = {
     "small transpose": lambda: (add_transposed, randn(100, 100), randn(100, 100)),
     "padded": lambda: (lambda x: F.pad(x, (1, 2)), randn(40, 30)),
     "much padded": lambda: (many_pieces, *randn(8, 20, 50)),
+    "add rows": lambda: (add_rows, randn(50, 64), *torch.randint(50, (2, 90))),
+    "short lookups": lambda: (F.embedding, torch.randint(50, (90,)), randn(50, 3)),
     "scatter": lambda: (scatter_max, randn(4), torch.randint(4, (11,)), randn(11)),
 }
 
@@ -131,6 +137,8 @@ def test_a_rewrite_is_recorded_as_applied_just_when_the_plan_changed(program, dy
         ("long columns", [CASCADING, LANES]),
         ("transpose", [TRANSPOSES]),
         ("padded", [SHARING, PEELING]),
+        ("add rows", [LANES]),
+        ("short lookups", [SHARING]),
     ],
 )
 def test_which_rewrites_the_cpu_target_makes(program, expected):
