@@ -2,7 +2,8 @@
 
 Where a CPU kernel loops, a Triton kernel holds a whole *block* of iterations in each variable.
 `blocks` chooses the blocks, `printer` spells a loop body, and `emitter` prints the kernel.
-A first reading can skip `usual` and `as_written`, which are for plans that a target has rewritten.
+A first reading can skip `usual` and `as_written`, which are for plans that a target has rewritten,
+and `products` and `dot_emitter`, which are for matrix products.
 
 Inductor's Triton backend is `codegen/triton.py`.
 """
@@ -16,9 +17,10 @@ from ...lowering.choices import Choice, Workload
 from ...options import Options
 from ...scheduler.plan import KernelPlan
 from ..target import KernelCode, Target
-from .blocks import choose_blocks
+from .blocks import Style, choose_blocks
 from .config import GpuConfig
-from .emitter import emit_kernel
+from .dot_emitter import DotBody
+from .emitter import KernelBody, emit_kernel
 
 PROGRAMS_TO_FILL_A_GPU = 128  # about one for each multiprocessor of a large one
 
@@ -37,7 +39,8 @@ class TritonTarget(Target):
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
         blocked = choose_blocks(plan, self._configure(plan, options))
-        return replace(emit_kernel(blocked), rewrites=blocked.rewrites)
+        body = DotBody if blocked.style is Style.DOT else KernelBody
+        return replace(emit_kernel(blocked, body), rewrites=blocked.rewrites)
 
     def _configure(self, plan: KernelPlan, options: Options) -> GpuConfig:
         """The configuration for one kernel. To try another, override this."""

@@ -1,4 +1,4 @@
-"""This module turns a plan's loops into at most two axes, and cuts those into blocks for a GPU.
+"""This module turns a plan's loops into a few axes, and cuts those into blocks for a GPU.
 
 A GPU starts a Triton kernel many times at once, and each copy is a *program*. A program works on
 one *block* of elements, all at once, and Triton shares those out among the program's threads.
@@ -22,6 +22,8 @@ A row here is whatever is reduced, so for `x.sum(0)` it is a column of the matri
 memory then lie along `x`, and the plan `walks_columns`. Each run along a row is a *pass*. A size
 that is a symbol counts as its *hint*, the value that it had when the graph was traced.
 
+A matrix product has three axes, which `products.py` describes.
+
 Inductor's counterparts are the iteration ranges of `codegen/simd.py`, and the block sizes in
 `runtime/triton_heuristics.py`.
 """
@@ -33,6 +35,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from ...ir.dtypes import dtype_name
 from ...ir.layout import Buffer
 from ...ir.symbols import ONE, LoopVar, hint, loop_var
 from ...ir.values import Store
@@ -44,11 +47,13 @@ from ..rewriting import (
     as_one_loop,
     float_sums,
     is_flat,
+    skipped,
     substitute,
     widen,
 )
 from ..target import PlanRewrite
 from ..transposes import Transpose, find_transpose
+from . import products
 from .as_written import in_registers, mask_uneven_loops, second_axis
 from .config import WARP, GpuConfig, next_power_of_2
 from .spilling import spill_arrays
@@ -56,6 +61,7 @@ from .usual import is_usual
 
 NAME = "blocking"
 ELEMENTS_PER_THREAD = 8  # two 128-bit loads of float32
+SUMS_PER_THREAD = 32  # of a matrix product, which stay in its registers
 ENOUGH_PROGRAMS = 64  # a small tensor gets small blocks, to make up to this many programs
 SMALLEST_POINTWISE_BLOCK = 4 * WARP  # one 128-bit load of float32 for each thread of a warp
 SHORTEST_COLUMN_BLOCK = 2  # for configurations whose blocks are narrower than two warps
@@ -71,6 +77,7 @@ class Style(enum.Enum):
     PERSISTENT = "a row that fits in one block, and so stays in registers between passes"
     LOOPED = "a longer row, taken a block at a time in every pass"
     SERIAL = "steps that may not race, such as a scatter's writes, taken one at a time"
+    DOT = "the columns of a matrix product, whose depth is a third axis"
 
 
 @dataclass(frozen=True)
@@ -88,6 +95,9 @@ class BlockPlan:
     def num_warps(self) -> int:
         if self.style is Style.SERIAL:
             return 1  # no element may be in two threads, or one could miss the other's write
+        if self.style is Style.DOT:
+            rows, columns, _ = self.blocks
+            return max(1, rows * columns // (WARP * SUMS_PER_THREAD))
         return max(1, math.prod(self.blocks) // (WARP * ELEMENTS_PER_THREAD))
 
 
@@ -98,6 +108,8 @@ def in_blocks(plan: KernelPlan, options: Options) -> BlockPlan:
 
 def choose_blocks(plan: KernelPlan, config: GpuConfig) -> BlockPlan:
     """Choose for a plan that is *usual*: one that is pointwise, a reduction or a scatter."""
+    if plan.kind == "contraction":
+        return _contraction(plan, config)
     if not is_usual(plan):  # only another target's rewrites can make such a plan
         return _as_written(plan, config)
     inner = _inner_loops(plan)
@@ -180,6 +192,22 @@ def _reduction(plan: KernelPlan, inner: Sequence[LoopVar], config: GpuConfig) ->
     return _block_plan(flat, style, (x, r), (x_block, r_block), why)
 
 
+def _contraction(plan: KernelPlan, config: GpuConfig) -> BlockPlan:
+    """Blocks for `tl.dot`, or else those of an ordinary reduction."""
+    if (objection := products.objection_to_dot(plan, config)) is not None:
+        blocked = choose_blocks(replace(plan, kind="loops"), config)
+        rewrites = (skipped(products.NAME, plan, objection), *blocked.rewrites)
+        return replace(blocked, rewrites=rewrites)
+
+    flat, axes = products.in_product_axes(plan)
+    blocks = products.product_blocks(flat, axes, config)
+    total, left, _ = flat.locals
+    how = f"`tl.dot` multiplies {dtype_name(left.dtype)} and adds in {dtype_name(total.dtype)}"
+    multiplying = applied(products.NAME, flat, f"it has rows and columns, so {how}")
+    blocking = applied(NAME, flat, _describe(Style.DOT, axes, blocks, "each program has a block of results"))
+    return BlockPlan(flat, Style.DOT, axes, blocks, rewrites=(multiplying, blocking))
+
+
 def _along_rows(
     plan: KernelPlan, inner: Sequence[LoopVar]
 ) -> tuple[KernelPlan, tuple[LoopVar, LoopVar]]:
@@ -218,7 +246,7 @@ def _block_plan(
 
 
 def _describe(style: Style, axes: Sequence[LoopVar], blocks: Sequence[int], why: str) -> str:
-    parts = [f"{why}, so it is {style.name.lower()}"]
+    parts = [why if style is Style.DOT else f"{why}, so it is {style.name.lower()}"]
     for axis, block in zip(axes, blocks, strict=True):
         parts.append(f"{axis.name} has {amount(axis.size, 'value')}, in blocks of {block}")
     return "; ".join(parts)

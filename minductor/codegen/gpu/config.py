@@ -11,16 +11,20 @@ from ..transposes import TransposeLimits
 
 WARP = 32  # the threads that an NVIDIA GPU runs together, as one group
 LARGEST_BLOCK = 1024  # with 8 elements for each thread, it is 4 warps and uses few registers
+SHORTEST_DOT_SIDE = 16  # `tl.dot` needs a depth of at least this
+LONGEST_DOT_SIDE, LONGEST_DOT_DEPTH = 64, 32  # modest sizes, which have not been tuned on a GPU
 
 
 @dataclass(frozen=True, kw_only=True)
 class GpuConfig:
-    """Triton needs each side of a block to be a power of two, and so the two sizes must be."""
+    """Triton needs each side of a block to be a power of two, and so these sizes must be."""
 
     block_elements: int  # the most in a block of a pointwise kernel or a reduction
     tiling: bool
     transposes: TransposeLimits
     tile_side: int  # of the square block in which a transpose is done
+    product_side: int  # the most rows, and the most columns, in a block of a matrix product
+    product_depth: int  # the most terms of each sum that one `tl.dot` adds
 
     @staticmethod
     def of(options: Options) -> "GpuConfig":
@@ -30,6 +34,8 @@ class GpuConfig:
             tiling=options.tiling,
             transposes=TransposeLimits.of(options.block_size),
             tile_side=min(WARP, block_size),
+            product_side=min(LONGEST_DOT_SIDE, block_size),
+            product_depth=min(LONGEST_DOT_DEPTH, block_size),
         )
 
 

@@ -52,7 +52,7 @@ class _Parameter:
     unpack: str = ""  # for a scalar: an expression that gives it its own type again
 
 
-def emit_kernel(blocked: BlockPlan) -> KernelCode:
+def emit_kernel(blocked: BlockPlan, kernel_body: type["KernelBody"]) -> KernelCode:
     plan = blocked.plan
     printer = TritonPrinter(blocked, plan.scalar_parameters)
     parameters = _pointer_parameters(blocked) + _scalar_parameters(plan, printer)
@@ -67,11 +67,13 @@ def emit_kernel(blocked: BlockPlan) -> KernelCode:
     decorator = block("@triton_kernel(", [Line(f"{k}={v},") for k, v in settings.items()])
     names = [*signature, *(f"{name}: tl.constexpr" for name in constexprs)]
     body = [Line(f"{p.name} = {p.unpack}") for p in parameters if p.unpack]
-    body += _KernelBody(blocked, printer).lines()
+    body += kernel_body(blocked, printer).lines()
     lines = (*decorator, Line(")"), *signature_lines(plan.name, names), *indent(body))
 
     arguments = [parameter.argument for parameter in parameters]
-    arguments.append(f"sizes=[{', '.join(index_text(axis.size) for axis in plan.outer)}]")
+    sizes = [index_text(var.size) for var in plan.outer if var in blocked.axes]
+    arguments.append(f"sizes=[{', '.join(sizes)}]")
+    arguments += [f"batch={index_text(var.size)}" for var in plan.outer if var not in blocked.axes]
     launch = f"{plan.name}({', '.join(arguments)})"
     imports = tuple(sorted(printer.imports))
     return KernelCode(text_of(lines), launch, imports, language="Triton", lines=lines)
@@ -109,7 +111,9 @@ def _scalar_parameters(plan: KernelPlan, printer: TritonPrinter) -> list[_Parame
     return parameters
 
 
-class _KernelBody:
+class KernelBody:
+    """Prints what is inside a kernel. `dot_emitter.py` has a subclass for matrix products."""
+
     def __init__(self, blocked: BlockPlan, printer: TritonPrinter) -> None:
         self.plan, self.style, self.axes = blocked.plan, blocked.style, blocked.axes
         self.printer = printer
@@ -118,16 +122,20 @@ class _KernelBody:
 
     def lines(self) -> list[Line]:
         x, *others = self.axes
-        program = f"tl.program_id(0){self.widen}"
-        if self.style is Style.TILED:  # the programs are numbered along x first, and then along y
-            lines = [Line(f"x_blocks = tl.cdiv({self.printer.index(x.size)}, XBLOCK)")]
-            lines += self.axis(x, start=f"{program} % x_blocks * XBLOCK")
-            lines += self.axis(others[0], start=f"{program} // x_blocks * YBLOCK")
+        if self.style is Style.TILED:
+            lines = self.tile(x, others[0])
         else:
-            lines = self.axis(x, start=f"{program} * XBLOCK")
+            lines = self.axis(x, start=f"tl.program_id(0){self.widen} * XBLOCK")
         if self.style is Style.PERSISTENT:  # one block holds the whole row
             lines += self.axis(others[0])
         return lines + self.steps(self.plan.steps, self.plan.outer)
+
+    def tile(self, x: LoopVar, y: LoopVar) -> list[Line]:
+        """Find this program's rectangle. Programs are numbered along x first, and then along y."""
+        program = f"tl.program_id(0){self.widen}"
+        lines = [Line(f"x_blocks = tl.cdiv({self.printer.index(x.size)}, XBLOCK)")]
+        lines += self.axis(x, start=f"{program} % x_blocks * XBLOCK")
+        return lines + self.axis(y, start=f"{program} // x_blocks * YBLOCK")
 
     def steps(self, steps: Sequence[Step], axes: tuple[LoopVar, ...], depth: int = 0) -> list[Line]:
         """`depth` counts the loops round these steps that take one iteration at a time."""
@@ -138,7 +146,7 @@ class _KernelBody:
                 lines.append(BARRIER)
             if not isinstance(step, Loop):
                 lines += self.printer.body_over(step, axes)
-            elif step.var in self.printer.block_axes:
+            elif step.var in self.axes and self.style is not Style.SERIAL:
                 lines += self.along_row(step, depth)
             else:
                 lines += self.one_at_a_time(step, depth)
@@ -148,15 +156,21 @@ class _KernelBody:
         """Make `var` a block of positions from `start`, and give it a mask for those in range."""
         positions = f"tl.arange(0, {block_size_name(var)}){self.widen}"
         if len(self.printer.block_axes) == 2:  # a column and a row, which broadcast to a rectangle
-            positions += "[:, None]" if var == self.axes[0] else "[None, :]"
+            positions += "[:, None]" if var == self.printer.block_axes[0] else "[None, :]"
         if start:
             positions = f"{start} + {positions}"
         limit = self.printer.index(var.size if stop is None else stop)
         return [Line(f"{var.name} = {positions}"), Line(f"{var.name}mask = {var.name} < {limit}")]
 
+    def limit(self, stop: Expr) -> str:
+        """The end of a loop. Triton would give a plain number 32 bits, even up to 2**32."""
+        if stop.is_Integer and stop >= MAX_32_BIT_INDEX:
+            return f"tl.full([], {stop}, tl.int64)"
+        return self.printer.index(stop)
+
     def one_at_a_time(self, loop: Loop, depth: int) -> list[Line]:
         name = loop.var.name
-        start, stop = self.printer.index(loop.start), self.printer.index(loop.stop)
+        start, stop = self.printer.index(loop.start), self.limit(loop.stop)
         inside = [Line(f"{name} = tl.cast({name}_step, tl.int64)")]
         inside += self.steps(loop.steps, self.plan.outer, depth + 1)
         return block(f"for {name}_step in range({start}, {stop}):", inside)
@@ -183,7 +197,7 @@ class _KernelBody:
             after.append(Line(f"{name} = {printer.across_lanes(store, f'{name}_lanes')}"))
         # A counter outlives its loop, and Triton would not let a deeper loop change its type.
         counter = f"start{depth}" if depth else "start"
-        start, stop = printer.index(loop.start), printer.index(loop.stop)
+        start, stop = printer.index(loop.start), self.limit(loop.stop)
         header = f"for {counter} in range({start}, {stop}, RBLOCK):"
         return before + block(header, self.axis(loop.var, counter, loop.stop) + inside) + after
 
@@ -200,7 +214,7 @@ def _fits_32_bits(blocked: BlockPlan) -> bool:
     """Whether no step of any index can overflow. A GPU divides 64-bit integers slowly."""
     if blocked.plan.sizes:  # a symbolic size could be anything
         return False
-    indices = list(blocked.axes)
+    indices = [*blocked.axes, *blocked.plan.outer]
     for body in bodies(blocked.plan.steps):
         indices += body.indices
     return all(_magnitude(index) < MAX_32_BIT_INDEX for index in indices)

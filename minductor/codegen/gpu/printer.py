@@ -51,7 +51,7 @@ class TritonPrinter(BodyPrinter):
     def __init__(self, blocked: BlockPlan, parameters: dict[str, str]) -> None:
         super().__init__()
         self.blocked, self.plan, self.parameters = blocked, blocked.plan, parameters
-        # The axes that are taken a block at a time.
+        # The axes that are taken a block at a time. A product changes them from body to body.
         self.block_axes = blocked.axes[:1] if blocked.style is Style.SERIAL else blocked.axes
         self.axes_of: dict[Value, set[LoopVar]] = {}  # those that each value varies along
         self.axes_here: set[LoopVar] = set()  # those that the body in hand runs over
@@ -75,7 +75,8 @@ class TritonPrinter(BodyPrinter):
         for value in body.values:
             varies_along = self._axes_in(value.index)
             if value.op == "load" and value.buffer in self.plan.locals:
-                varies_along.add(self.blocked.axes[0])  # each outer iteration has its own
+                # Each outer iteration has its own.
+                varies_along.update(var for var in self.block_axes if var in self.plan.outer)
             for operand in value.operands:
                 varies_along |= self.axes_of[operand]
             self.axes_of[value] = varies_along
@@ -83,12 +84,18 @@ class TritonPrinter(BodyPrinter):
 
     # Values.
 
+    def is_pasted(self, value: Value, users: Sequence[Value | Store]) -> bool:
+        """A product's operand is about to be named `left` or `right`, and needs no other name."""
+        user = users[0]
+        is_named = isinstance(user, Store) and user.buffer in self.plan.locals
+        return self.blocked.style is Style.DOT and is_named
+
     def checks(self, value: Value) -> list[str]:
         """A kernel cannot raise. Lanes that fail write to `faults`, which the launcher reads."""
         if value.op != "check":
             return []
         _, condition = value.args
-        axes = self.axes_of[condition] | {self.blocked.axes[0]}
+        axes = self.axes_of[condition] | {self.block_axes[0]}
         place, mask = self._access("faults", ZERO, axes, f"~{bracket(self.texts[condition])}")
         return [f"tl.store({place}, {self.helper_name(FAULT_NAMES[value.fault])}, {mask})"]
 

@@ -51,7 +51,7 @@ def larger_blocks(constexprs: Mapping[str, int], size: int) -> dict[str, int]:
 
 
 def run(
-    function: Any, grid: tuple[int], arguments: Sequence[Any], blocks: Mapping[str, int]
+    function: Any, grid: tuple[int, ...], arguments: Sequence[Any], blocks: Mapping[str, int]
 ) -> None:
     """Run a kernel's programs, of which `grid` gives the number."""
     _warn_once()
@@ -76,8 +76,9 @@ def _rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextlib.contextmanager
 def _interpreting() -> Iterator[None]:
-    """Within this block, the interpreter has what it lacks, and two of its faults are mended."""
+    """Within this block, the interpreter has what it lacks, and three of its faults are mended."""
     untyped_binary_op = interpreter.InterpreterBuilder.binary_op
+    integer_dot = interpreter.InterpreterBuilder.create_dot
     flushing_convert_float = interpreter._convert_float
 
     def call(function: Any, *args: Any, **kwargs: Any) -> Any:  # one kernel calling another
@@ -101,12 +102,18 @@ def _interpreting() -> Iterator[None]:
             return (data.view("uint32") >> 16).astype("uint16")
         return flushing_convert_float(data, source, result, rounding)
 
+    def create_dot(builder: Any, left: Any, right: Any, *rest: Any) -> Any:
+        if left.dtype == tl.bfloat16:  # its own would multiply their bits, as integers
+            left, right = builder.cast_impl(left, tl.float32), builder.cast_impl(right, tl.float32)
+        return integer_dot(builder, left, right, *rest)
+
     stand_ins: dict[str, Any] = {
         name: functools.partial(_by_numpy, name) for name in LIBDEVICE.split()
     }
     with (
         mock.patch.object(triton.JITFunction, "__call__", call),
         mock.patch.object(interpreter.InterpreterBuilder, "binary_op", binary_op),
+        mock.patch.object(interpreter.InterpreterBuilder, "create_dot", create_dot),
         mock.patch.object(interpreter, "_convert_float", convert_float),
         mock.patch.multiple(libdevice, **stand_ins),
         numpy.errstate(all="ignore"),

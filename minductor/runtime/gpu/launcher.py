@@ -28,6 +28,7 @@ EXACT = {"enable_fp_fusion": False}
 EXACT_ON_NVIDIA = {**EXACT, "enable_reflect_ftz": False}
 
 ALIGNMENT = 16  # bytes; at a launch Triton notes each tensor that starts at a multiple of this
+MOST_BATCH_PROGRAMS = 65_535  # a GPU's limit on each dimension of a grid but the first
 OLDEST_CUDA = 70  # the oldest NVIDIA architecture that Triton supports
 # A warp is a group of threads that run in step. AMD's "gfx9" family has wider ones than the rest.
 WARP_SIZE, GFX9_WARP_SIZE = 32, 64
@@ -43,6 +44,7 @@ class TritonKernel:
 
     `signature` gives each argument's type, such as "*fp32" for a tensor. `constexprs` gives the
     size of a block along each axis, and `num_warps` the groups of threads that run one program.
+    A kernel for a batch of matrix products is also told how many there are.
     """
 
     def __init__(
@@ -55,8 +57,8 @@ class TritonKernel:
         self.function = triton.JITFunction(function)
         self.signature, self.constexprs, self.num_warps = signature, constexprs, num_warps
 
-    def __call__(self, *arguments: Any, sizes: Sequence[int]) -> None:
-        if 0 in sizes:
+    def __call__(self, *arguments: Any, sizes: Sequence[int], batch: int = 1) -> None:
+        if 0 in sizes or batch == 0:
             return
         device = arguments[0].device
         values: list[Any] = [
@@ -66,11 +68,11 @@ class TritonKernel:
             values.append(torch.from_numpy(numpy.zeros(1, "int32")).to(device))
         if device.type == "cpu":
             blocks = interpreter.larger_blocks(self.constexprs, sizes[0])
-            interpreter.run(self.function, _grid(sizes, blocks), values, blocks)
+            interpreter.run(self.function, _grid(sizes, blocks, batch), values, blocks)
         else:
             exact = EXACT if torch.version.hip else EXACT_ON_NVIDIA
             with torch.cuda.device(device):  # Triton launches on its current stream
-                launch = self.function[_grid(sizes, self.constexprs)]
+                launch = self.function[_grid(sizes, self.constexprs, batch)]
                 launch(*values, **self.constexprs, num_warps=self.num_warps, **exact)
         # This waits for the GPU. A device-side assert would not, but no later call could run.
         if "faults" in self.signature and (faults := values[-1].item()):
@@ -99,9 +101,12 @@ def _as_integer(number: float) -> int:
     return bits
 
 
-def _grid(sizes: Sequence[int], blocks: Mapping[str, int]) -> tuple[int]:
-    """The number of programs, as a grid of one dimension. A GPU limits the others to 65,535."""
-    return (math.prod(map(triton.cdiv, sizes, blocks.values())),)
+def _grid(sizes: Sequence[int], blocks: Mapping[str, int], batch: int) -> tuple[int, ...]:
+    """The number of programs. All the blocks go in the first dimension, which may be longest."""
+    programs = math.prod(map(triton.cdiv, sizes, blocks.values()))
+    if batch == 1:
+        return (programs,)
+    return (programs, min(batch, MOST_BATCH_PROGRAMS))  # the kernel loops over any more
 
 
 def _parse_target(text: str) -> GPUTarget:
