@@ -5,9 +5,9 @@
 A *target* is what turns the compiler's plans for kernels into code that runs. A *case* is one test
 of it, and cases that need the same things of a target form a *group*.
 
-`programs` and `scalar_ops` hold the cases, `running` compares one with eager, `guarding` watches
-the memory round each kernel, and `isolation` moves it all to another process. Inductor's nearest
-counterpart is `CommonTemplate`, in its own tests, which each backend inherits.
+`programs`, `scalar_ops` and `contractions` hold the cases, `running` compares one with eager,
+`guarding` watches the memory round each kernel, and `isolation` moves it all to another process.
+Inductor's nearest counterpart is `CommonTemplate`, in its own tests, which each backend inherits.
 """
 
 import importlib.util
@@ -18,8 +18,9 @@ import torch
 from ..codegen.target import Target
 from ..codegen.targets import get_target
 from ..progress import in_notebook
+from .guarding import claims_contractions
 from .report import Report, Result
-from .suite import GROUPS, run_cases, select
+from .suite import ALL_GROUPS, GROUPS, run_cases, select
 
 __all__ = ["GROUPS", "Report", "Result", "check_target"]
 
@@ -29,7 +30,7 @@ MOST_SECONDS = 1e6  # the timer that stops a case cannot count to infinity
 def check_target(
     target: str | Target | Mapping[str, str | Target],
     *,
-    only: str | Sequence[str] = GROUPS,
+    only: str | Sequence[str] | None = None,
     device: str | torch.device = "cpu",
     fail_fast: bool = False,
     isolate: bool | None = None,
@@ -37,11 +38,14 @@ def check_target(
 ) -> Report:
     """Run small programs through `target` on `device`, and compare them with eager on the CPU.
 
-    `only` names groups, or single cases as "group/case". With `isolate`, they run in another
+    `only` names groups, or single cases as "group/case". By default it is `GROUPS`, and also
+    "contractions" for a target that claims them. With `isolate`, the cases run in another
     process, so that a crash, or a case that takes more than `seconds`, is a failure like any
     other. That needs cloudpickle. By default it is done in a notebook that has cloudpickle.
     """
     resolved, device = get_target(target), torch.device(device)
+    if only is None:
+        only = ALL_GROUPS if claims_contractions(resolved, device) else GROUPS
     cases = select([only] if isinstance(only, str) else list(only))
     if not 0 < seconds < MOST_SECONDS:
         raise ValueError(f"seconds must be a positive number below a million, not {seconds!r}")

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from ..codegen.target import KernelCode, Target
+from ..codegen.targets import ByDevice
 from ..ir.layout import Buffer
 from ..options import Options
 from ..runtime.tensors import elements_spanned
@@ -30,14 +31,26 @@ class Failure(Exception):
     """Fails a case. The first line of its message is the reason, and the rest is evidence."""
 
 
+def claims_contractions(target: Target, device: torch.device) -> bool:
+    """Whether a compile would offer `target` the matrix products on this device."""
+    while isinstance(target, ByDevice) and device.type in target.targets:
+        target = target.targets[device.type]
+    # Any other object that acts as a target may be passing on the attributes of a built-in one.
+    return isinstance(target, Target) and target.claims_contractions
+
+
 class Guarded(Target):
     """Passes each plan on to `target`, guards its launches, and keeps both for the report.
 
-    `announce` is called with the text of a plan just before it is emitted or run.
+    `announce` is called with the text of a plan just before it is emitted or run. If `target`
+    claims contractions, it gets them all, even those that its own rule would leave to ATen.
     """
 
-    def __init__(self, target: Target, announce: Callable[[str], None]) -> None:
+    def __init__(
+        self, target: Target, device: torch.device, announce: Callable[[str], None]
+    ) -> None:
         self.target, self.announce = target, announce
+        self.claims_contractions = claims_contractions(target, device)
         self.plans: list[KernelPlan] = []
         self.sources: list[str] = []
         self.launches = 0

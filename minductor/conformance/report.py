@@ -12,7 +12,7 @@ WIDTH, GROUP_WIDTH = 100, 12  # of a printed report, and of its column of groups
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """The outcome of one case. It is skipped if it needs a dtype that the target disclaims."""
+    """The outcome of one case. It is skipped if it needs what the target does not claim."""
 
     name: str  # "group/case"
     status: Status

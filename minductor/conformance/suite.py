@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 from ..codegen.target import Target
+from . import contractions
 from .guarding import Guarded
 from .programs import PROGRAMS
 from .report import Result
@@ -28,14 +29,16 @@ GROUPS = (
     "large",
     "backward",
 )
+# A target that claims contractions has one more group.
+ALL_GROUPS = (*GROUPS, contractions.GROUP)
 
 
 def select(names: Sequence[str]) -> list[Case]:
     """Find the cases that `names` asks for. A name is a "group" or a "group/case"."""
-    cases: list[Case] = [*PROGRAMS, *formula_cases()]
-    cases.sort(key=lambda case: GROUPS.index(_group(case.name)))
+    cases: list[Case] = [*PROGRAMS, *formula_cases(), *contractions.CONTRACTIONS]
+    cases.sort(key=lambda case: ALL_GROUPS.index(_group(case.name)))
     if not names:
-        raise ValueError(f"name at least one group or case; the groups are {list(GROUPS)}")
+        raise ValueError(f"name at least one group or case; the groups are {list(ALL_GROUPS)}")
     for name in names:
         _check_name(name, cases)
     return [case for case in cases if case.name in names or _group(case.name) in names]
@@ -44,9 +47,9 @@ def select(names: Sequence[str]) -> list[Case]:
 def _check_name(name: str, cases: Sequence[Case]) -> None:
     """Raise, with the nearest choices, unless `name` is that of a group or of a case."""
     in_group = [case.name for case in cases if _group(case.name) == _group(str(name))]
-    if name in GROUPS or name in in_group:
+    if name in ALL_GROUPS or name in in_group:
         return
-    choices = f"that group has {in_group}" if in_group else f"the groups are {list(GROUPS)}"
+    choices = f"that group has {in_group}" if in_group else f"the groups are {list(ALL_GROUPS)}"
     raise ValueError(f"there is no group or case {name!r}; {choices}")
 
 
@@ -63,7 +66,7 @@ def run_cases(
 ) -> Iterator[Result]:
     """Yield each case's result. `announce` is told of a plan just before it is emitted or run."""
     for case in cases:
-        result = judge(case, Guarded(target, announce), device)
+        result = judge(case, Guarded(target, device, announce), device)
         yield result
         if fail_fast and result.status == "failed":
             return

@@ -5,9 +5,10 @@ import torch
 from lowering.test_operators import GENERATED, OPERATORS, Configuration, compare, samples
 from pipeline.test_models import GPT, train
 from pipeline.test_semantics import CASES, run_case
-from support import check, fallbacks, kernels
+from support import check, fallbacks, kernels, whole
 
 import minductor
+from minductor.conformance import check_target
 
 pytestmark = pytest.mark.cuda
 
@@ -26,6 +27,22 @@ def test_operator(name, dtype):
     op = OPERATORS[name]
     how = Configuration(dtype, samples=3, backward=op.supports_autograd, device="cuda")
     assert any([compare(op, sample, how) for sample in samples(op, how)])  # noqa: C419
+
+
+def test_generated_products_pass_the_conformance_suite():
+    report = check_target("triton", only="contractions", device="cuda")
+    assert {result.status for result in report.results} == {"passed"}, report
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize(("batch", "side"), [(3, 150), (70_000, 3)])  # more than a grid can hold
+def test_a_product_uses_dot_only_when_it_is_asked_to(dtype, batch, side):
+    function = lambda a, b: (a @ (b.mT + 1)).relu()
+    with torch.device("cuda"):
+        a, b = whole(batch, side, 9, dtype=dtype), whole(batch, side, 9, dtype=dtype)
+    check(function, a, b, left_to_aten=["bmm"])
+    (kernel,) = kernels(check(function, a, b, contractions="generated"))
+    assert "tl.dot(" in kernel.source
 
 
 def test_cpu_scalars_mix_with_cuda_tensors():

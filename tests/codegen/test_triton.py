@@ -148,7 +148,7 @@ def test_without_triton_the_source_is_still_shown():
     assert "tl.load(" in run_python(program)
 
 
-def compile_for_fake_gpu(function, *placements):
+def compile_for_fake_gpu(function, *placements, **options):
     """The trace, and a function that calls the wrapper on tensors with a device and no data."""
     mode = FakeTensorMode()
     with mode:
@@ -156,7 +156,7 @@ def compile_for_fake_gpu(function, *placements):
         table = decomposition_table(minductor.Options())
         graph = make_fx(lambda *xs: tree_leaves(function(*xs)), table)(*args)
     trace = GraphTrace("inference")
-    call = compile_graph(FxGraph.of(graph), minductor.Options(), trace)
+    call = compile_graph(FxGraph.of(graph), minductor.Options(**options), trace)
 
     def run():
         with mode:

@@ -16,6 +16,7 @@ from support import run_python
 
 import minductor
 from minductor.conformance import GROUPS, check_target, programs, scalar_ops
+from minductor.conformance.suite import ALL_GROUPS
 from minductor.extend import (
     FloorDiv,
     KernelCode,
@@ -374,4 +375,4 @@ def test_only_isolation_needs_cloudpickle():
 
 def test_the_manual_defines_every_op_and_group():
     page = (Path(__file__).parents[2] / "book/targets.md").read_text("utf-8")
-    assert [name for name in (*ops.SCALAR_OPS, *GROUPS) if f"`{name}`" not in page] == []
+    assert [name for name in (*ops.SCALAR_OPS, *ALL_GROUPS) if f"`{name}`" not in page] == []

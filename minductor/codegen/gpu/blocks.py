@@ -204,7 +204,9 @@ def _contraction(plan: KernelPlan, config: GpuConfig) -> BlockPlan:
     total, left, _ = flat.locals
     how = f"`tl.dot` multiplies {dtype_name(left.dtype)} and adds in {dtype_name(total.dtype)}"
     multiplying = applied(products.NAME, flat, f"it has rows and columns, so {how}")
-    blocking = applied(NAME, flat, _describe(Style.DOT, axes, blocks, "each program has a block of results"))
+    blocking = applied(
+        NAME, flat, _describe(Style.DOT, axes, blocks, "each program has a block of results")
+    )
     return BlockPlan(flat, Style.DOT, axes, blocks, rewrites=(multiplying, blocking))
 
 

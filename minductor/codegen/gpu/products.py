@@ -49,6 +49,9 @@ def objection_to_dot(plan: KernelPlan, config: GpuConfig) -> str | None:
     assert contraction is not None
     if contraction.row is None or contraction.column is None:
         return "it has only one row or one column, which would leave most of a block empty"
+    is_narrow = any(load.dtype.itemsize < torch.float32.itemsize for load in _operand_loads(plan))
+    if is_narrow and contraction.accumulator.dtype == torch.float64:
+        return "Triton cannot compile a float64 `tl.dot` of what was loaded as 8 or 16 bits"
     return None
 
 
@@ -61,6 +64,14 @@ def _is_still_a_product(plan: KernelPlan) -> bool:
         return False
     (store,) = stores
     return store.mode == "sum" and store.value.op == "mul" and store.value.dtype.is_floating_point
+
+
+def _operand_loads(plan: KernelPlan) -> list[Value]:
+    """What one term of the sum loads from tensors."""
+    loads = []
+    for body in bodies([plan.steps[1]]):
+        loads += [load for load in body.loads if load.buffer not in plan.locals]
+    return loads
 
 
 def in_product_axes(plan: KernelPlan) -> tuple[KernelPlan, tuple[LoopVar, LoopVar, LoopVar]]:
@@ -122,9 +133,7 @@ def product_blocks(
 ) -> tuple[int, ...]:
     """The length of a block along each of the axes that `in_product_axes` gave `plan`."""
     # Blocks of the operands pass through a program's *shared memory*, which is small.
-    bytes_for_a_term = 0
-    for body in bodies([plan.steps[1]]):
-        bytes_for_a_term += sum(v.dtype.itemsize for v in body.loads if v.buffer in plan.reads)
+    bytes_for_a_term = sum(load.dtype.itemsize for load in _operand_loads(plan))
     depth = config.product_depth
     if bytes_for_a_term > BYTES_OF_TWO_FLOATS:
         depth //= 2
