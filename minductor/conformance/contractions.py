@@ -92,7 +92,7 @@ def epilogue(a: Tensor, b: Tensor, bias: Tensor) -> Any:
     return linear.relu(), linear > 0
 
 
-@case(whole(3, 7), whole(7, 5), torch.arange(1, 6, device="cpu"), fault=BAD_INDEX)
+@case(whole(3, 7), whole(7, 5), torch.arange(15, device="cpu").view(3, 5), fault=BAD_INDEX)
 def bad_index(a: Tensor, b: Tensor, ids: Tensor) -> Any:
     """An epilogue may hold a `check`."""
     return a @ b + b[0][ids]

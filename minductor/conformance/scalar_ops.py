@@ -106,7 +106,7 @@ class FormulaCase:
 
         first_problem, also_failing = "", []
         for formula in formulas:
-            alone = Guarded(target.target, target.announce)
+            alone = Guarded(target.target, device, target.announce)
             problem = _problem([formula], alone, device)
             if problem and first_problem:
                 also_failing.append(formula.name)

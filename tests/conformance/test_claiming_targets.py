@@ -75,7 +75,8 @@ def test_the_cases_hold_all_that_a_contraction_can():
     assert {"load", "to_dtype", "mul"} <= {part.right.op for part in parts}
     assert "where" in {part.left.op for part in parts}
     assert {part.accumulator.dtype for part in parts} == {torch.float32, torch.float64}
-    assert any(plan.has_checks for plan in plans) and any(plan.sizes for plan in plans)
+    assert any(plan.has_checks for plan in plans)
+    assert any(plan.sizes for plan in plans)
 
 
 def without_its_epilogue(plan):
