@@ -152,6 +152,12 @@ def empty_loops(a: Tensor, b: Tensor, lengths: Tensor) -> Any:
     )
 
 
+@case(whole(2, 7, 5, 9), whole(11, 7, 1, 1), whole(11))
+def convolution(image: Tensor, weight: Tensor, bias: Tensor) -> Any:
+    """With a window of 1 x 1 it is a product. A stride may leave some pixels' loops in `batch`."""
+    return F.conv2d(image, weight, bias, stride=2)
+
+
 @case(whole(67, 131), whole(131, 71), whole(71))
 def large(a: Tensor, b: Tensor, bias: Tensor) -> Any:
     """Blocks, if the target makes them, that divide none of the loops."""
