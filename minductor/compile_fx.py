@@ -102,7 +102,7 @@ def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> Compil
             stages["simplified"] = run_passes(graph, options, decisions)
     if "ir" not in stages:
         with _stage("lowering"):
-            chooser = functools.partial(choose, target, options)
+            chooser = functools.partial(choose, target, options, timings=trace.timings)
             program = lower(stages["simplified"], options, target.supports, trace.is_kept, chooser)
             stages["ir"] = program
             decisions += program.decisions

@@ -6,6 +6,7 @@ Inductor writes the same things to files under `TORCH_COMPILE_DEBUG=1`, from `de
 """
 
 import contextlib
+import textwrap
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from .codegen.kernel import Kernel, OptimisedKernels
 from .codegen.module import Module
 from .frontend.graphs import FxGraph
 from .ir.program import Program
-from .records import Decision, Fallback, GraphKind
+from .records import Decision, Fallback, GraphKind, Timing
 from .scheduler.plan import KernelPlan
 from .scheduler.schedule import Schedule
 
@@ -46,6 +47,7 @@ class GraphTrace:
     decisions: list[Decision] = field(default_factory=list, repr=False)
     inputs: list[Any] | None = field(default=None, repr=False)  # of its first call, not copied
     is_kept: bool = field(default=False, repr=False)  # so stages record what only tools need
+    timings: list[Timing] = field(default_factory=list, repr=False)  # if it was autotuned
 
     def keeping_inputs(self, compiled: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
         """Wrap `compiled` so that its first call leaves its inputs here, for tools to rerun."""
@@ -58,7 +60,7 @@ class GraphTrace:
         return call
 
     def __str__(self) -> str:
-        """List the kernels and the calls to ATen, in the order in which they run."""
+        """List the kernels and the calls to ATen, in the order they run, and then any timings."""
         lines = [f"{self.kind} graph"]
         if "code" in self.stages:  # or else the compilation failed
             fallbacks = iter(self.fallbacks)  # one for each task that is not a kernel
@@ -67,6 +69,7 @@ class GraphTrace:
                     lines.append(f"  kernel {task.name}")
                 else:
                     lines.append(f"  call   {next(fallbacks)}")
+        lines += [textwrap.indent(str(timing), "  ") for timing in self.timings]
         return "\n".join(lines)
 
 

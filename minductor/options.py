@@ -25,12 +25,14 @@ TARGET_NAMES = ("auto", "numba", "triton", "interpreter")
 # The sets of operators that a program can be broken down into.
 OPERATOR_SETS = ("minductor", "aten", "core_aten", "prims")
 
-# Who computes matrix products, convolution and attention. With "auto", a rule decides.
-CONTRACTIONS = ("auto", "aten", "generated")
+# Who computes matrix products, convolution and attention. With "auto", a rule decides, and with
+# "autotune", a clock.
+CONTRACTIONS = ("auto", "aten", "generated", "autotune")
 
-# The values of `torch.compile`'s `mode=`. They ask Inductor for CUDA graphs, autotuning or fewer
-# optimisations. Here they are accepted, and change nothing.
-MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
+# The values of `torch.compile`'s `mode=`. Two of them ask for autotuning. The rest ask Inductor for
+# CUDA graphs or fewer optimisations, and here they change nothing.
+AUTOTUNING_MODES = ("max-autotune", "max-autotune-no-cudagraphs")
+MODES = ("default", "reduce-overhead", *AUTOTUNING_MODES, "lite")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +133,7 @@ def parse_options(options: Mapping[str, Any] | Options | None, mode: str | None 
     if mode is not None and mode not in MODES:
         raise OptionError(f"unknown mode {mode!r}; the modes are {_listed(MODES)}")
     if options is None:
-        return Options()
+        options = {}
     if isinstance(options, Options):
         return options
     if not isinstance(options, Mapping):
@@ -139,6 +141,8 @@ def parse_options(options: Mapping[str, Any] | Options | None, mode: str | None 
     names = [option.name for option in fields(Options)]
     if unknown := [name for name in options if name not in names]:
         raise OptionError(f"unknown option {_listed(unknown)}; the options are {_listed(names)}")
+    if mode in AUTOTUNING_MODES:
+        options = {"contractions": "autotune", **options}
     return Options(**options)
 
 

@@ -52,6 +52,17 @@ def doing(activity: str) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def doing_only(activity: str) -> Iterator[None]:
+    """Name the work in hand, and go on showing that name whatever blocks are opened inside."""
+    with doing(activity):
+        token = _activities.set([])  # a list that nobody displays
+        try:
+            yield
+        finally:
+            _activities.reset(token)
+
+
 def _display(activities: list[str], finished: threading.Event) -> None:
     """Keep the line up to date until the compile has finished, and then blank it."""
     start = time.monotonic()

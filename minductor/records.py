@@ -5,7 +5,7 @@ Inductor writes much of this to its logs. Here it is kept as values, so that a t
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -72,6 +72,57 @@ class Fallback:
 
     def __str__(self) -> str:
         return f"{self.operator}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The shape of the part of a matrix product that a kernel keeps in registers."""
+
+    is_transposed: bool  # whether the operands swap places
+    along_depth: bool  # whether vectors run along the depth, and not along a row
+    rows: int
+    columns: int
+
+
+@dataclass(frozen=True)
+class Way:
+    """One way to compute a matrix product or the like: by ATen, or else by generated code."""
+
+    generates: bool
+    tile: Tile | None = None  # None leaves it to the target
+
+    def __str__(self) -> str:
+        if self.tile is None:
+            return "generated code" if self.generates else "ATen"
+        notes = [f"{self.tile.rows} x {self.tile.columns} tiles"]
+        if self.tile.along_depth:
+            notes.append("along the depth")
+        if self.tile.is_transposed:
+            notes.append("operands swapped")
+        return f"generated code ({', '.join(notes)})"
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What autotuning measured, for one operator on operands of certain sizes."""
+
+    workload: str
+    nodes: list[str]  # the FX nodes that make such a call
+    seconds: dict[Way, float]
+    is_remembered: bool  # whether the times were read from the cache, and not taken just now
+    key: str = field(repr=False)  # their name in that cache
+
+    @property
+    def winner(self) -> Way:
+        return min(self.seconds, key=self.seconds.__getitem__)
+
+    def __str__(self) -> str:
+        how = "remembered" if self.is_remembered else "timed"
+        lines = [f"{how} {self.workload} for {', '.join(self.nodes)}"]
+        for way, seconds in self.seconds.items():
+            mark = "wins" if way == self.winner else ""
+            lines.append(f"  {mark:4} {seconds * 1e6:9.1f} us  {way}")
+        return "\n".join(lines)
 
 
 GraphKind = Literal["inference", "forward", "backward"]

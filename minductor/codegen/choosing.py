@@ -2,23 +2,28 @@
 
 A target is offered them only if it *claims* contractions. Then the `contractions` option may force
 either answer. Otherwise the target's own rule decides, from the sizes alone, so that the same
-program always compiles to the same code. Inductor's default is to call ATen, and its
-`select_algorithm.py` times the alternatives.
+program always compiles to the same code. Only if the option asks for it does `autotuning.py` time
+them. Inductor's default is to call ATen, and its `select_algorithm.py` times the alternatives.
 """
 
 import torch
 
 from ..lowering.choices import Choice, Workload
 from ..options import Options
+from ..records import Timing
+from .autotuning import autotune
 from .target import Target
 from .targets import ByDevice
 
 
-def choose(target: Target, options: Options, workload: Workload) -> Choice:
+def choose(target: Target, options: Options, workload: Workload, timings: list[Timing]) -> Choice:
+    """Answer for one workload. Whatever is timed on the way is added to `timings`."""
     target = _target_for(target, workload.device)
     can_fuse = options.fusion and fuses_attention(target, workload.device)
     if not _claims(target) or (workload.kind == "attention" and not can_fuse):
         return Choice(False, "ATen has a tuned library kernel for it")
+    if options.contractions == "autotune":
+        return autotune(target, options, workload, timings)
     if options.contractions != "auto":
         generates = options.contractions == "generated"
         return Choice(generates, f"the `contractions` option is {options.contractions!r}")

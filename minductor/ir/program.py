@@ -27,7 +27,7 @@ import torch
 from sympy import Expr
 
 from ..options import Options
-from ..records import Decision, Origin
+from ..records import Decision, Origin, Tile
 from ..torch_internals.pytrees import tree_leaves
 from .dtypes import identity
 from .layout import Buffer, ReinterpretView, TensorType
@@ -172,6 +172,7 @@ class Program:
     operations: list[Operation] = field(default_factory=list)
     outputs: list[ReinterpretView | Buffer | Scalar | None] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
+    tiles: dict[str, Tile] = field(default_factory=dict)  # autotuning's, by a product's FX node
     numbers: dict[str, Iterator[int]] = field(default_factory=dict)  # for `new_name`
     # A size is known from the start (the key None), or else after a barrier. Its checks are made
     # just then. Each inner dict is a set that keeps its order.

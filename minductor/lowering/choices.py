@@ -19,6 +19,7 @@ from torch import fx
 from ..frontend.aliasing import base
 from ..ir.layout import Layout
 from ..ir.symbols import hint
+from ..records import Tile
 from .fakes import Fakes
 from .registry import aten
 
@@ -54,6 +55,7 @@ class Workload:
 class Choice:
     generates: bool
     reason: str
+    tile: Tile | None = None  # the one that autotuning found fastest
 
 
 Chooser = Callable[[Workload], Choice]

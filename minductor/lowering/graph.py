@@ -181,6 +181,8 @@ class GraphLowering:
             return extern.call_aten(node, args, kwargs, str(reason), self.fakes)
         if choice := self.choice_for(node):
             self.program.decisions.append(Decision("generate", (node.name,), choice.reason))
+            if choice.tile is not None:
+                self.program.tiles[node.name] = choice.tile
         return result
 
     def realize_live_values(self) -> None:

@@ -33,7 +33,7 @@ from ..ir.printer import BodyPrinter, declaration, in_loops
 from ..ir.simplify import simplify
 from ..ir.symbols import ZERO, LoopVar, SizeVar, index_text, variables
 from ..ir.values import LoopBody, Store, Value
-from ..records import Origin
+from ..records import Origin, Tile
 
 
 @dataclass(frozen=True)
@@ -138,6 +138,7 @@ class KernelPlan:
     # The last two are ordinary loops as well, in a form that a target can take apart. It meets them
     # only if it has asked to. See contractions.py and attention.py.
     kind: Literal["loops", "contraction", "attention"] = "loops"
+    tile: Tile | None = None  # advice for a contraction, from autotuning. A target may ignore it
 
     @functools.cached_property
     def reads(self) -> list[Buffer]:

@@ -15,7 +15,7 @@ Inductor does this in its `Scheduler` class, in `scheduler.py`.
 
 import collections
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -126,7 +126,11 @@ def _plan_tasks(nodes: Sequence[Node], program: Program, log: list[Decision]) ->
         if isinstance(node, AttentionNest):
             tasks.append(plan_attention(node, kernel_count, private, log))
         else:
-            tasks.append(plan_kernel(node, kernel_count, private, log))
+            plan = plan_kernel(node, kernel_count, private, log)
+            if node.is_contraction:
+                product = node.members[0].operation.origins[-1]
+                plan = replace(plan, tile=program.tiles.get(product.node))
+            tasks.append(plan)
         kernel_count += 1
     return tasks
 

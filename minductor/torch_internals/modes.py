@@ -17,6 +17,8 @@ TorchDispatchMode = _python_dispatch.TorchDispatchMode
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
 # A `with` block in which no dispatch mode is active, so that new tensors are real ones.
 disable_current_modes = _python_dispatch._disable_current_modes
+# A `with` block in which operators skip the versions of them, in Python, that tracing prefers.
+DisablePythonDispatcher = torch._C._DisablePythonDispatcher
 
 # The class of fake tensors.
 FakeTensor = fake_tensor.FakeTensor

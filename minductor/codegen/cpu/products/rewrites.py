@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ....ir.symbols import hint
+from ....records import Tile
 from ....scheduler.contractions import Contraction
 from ....scheduler.nests import iterations
 from ....scheduler.plan import KernelPlan
@@ -22,18 +23,28 @@ BLOCKING, PACKING, REGISTER_TILING = "blocking", "packing", "register tiling"
 def optimise_contraction(plan: KernelPlan, config: CpuConfig) -> list[PlanRewrite]:
     contraction = Contraction.of(plan)
     assert contraction is not None
-    matrices, tiling = best_tiling(contraction, hint(iterations(contraction.batch)), config)
+    batch = hint(iterations(contraction.batch))
+    matrices, tiling = best_tiling(contraction, batch, config, plan.tile)
     product = in_blocks(plan, matrices, tiling)
     return rewrite_products([product], lambda made: made[0].plan(plan, contraction.batch), config)
 
 
-def best_tiling(contraction: Contraction, batch: int, config: CpuConfig) -> tuple[Matrices, Tiling]:
-    """Choose the order of a contraction's operands, and a tiling for that order."""
+def best_tiling(
+    contraction: Contraction, batch: int, config: CpuConfig, tile: Tile | None = None
+) -> tuple[Matrices, Tiling]:
+    """Choose the order of a contraction's operands, and a tiling: with `tile`, if any has it."""
+    ranked = all_tilings(contraction, batch, config)
+    tiling = next((tiling for tiling in ranked if tiling.tile == tile), ranked[0])
+    matrices = Matrices.of(contraction)
+    return (matrices.transposed() if tiling.is_transposed else matrices), tiling
+
+
+def all_tilings(contraction: Contraction, batch: int, config: CpuConfig) -> list[Tiling]:
+    """The tilings for both orders of a contraction's operands, the most promising first."""
     matrices = Matrices.of(contraction)
     transposed = matrices.transposed()
     orders = Facts.of(matrices, False, batch, config), Facts.of(transposed, True, batch, config)
-    tiling = tilings(orders, config)[0]
-    return (transposed if tiling.is_transposed else matrices), tiling
+    return tilings(orders, config)
 
 
 def rewrite_products(

@@ -27,12 +27,17 @@ MAX_DEPTHWISE_WINDOW = 9
 MIN_DEPTHWISE_ROW = 28  # pixels. A shorter row spends its time at its edges
 
 
-def choose_on_cpu(workload: Workload, processor: Processor) -> Choice:
+def is_too_small(workload: Workload) -> bool:
     sides = workload.rows, workload.columns
     work = workload.batch * workload.depth
     for side in sides:
         work *= max(side, ROWS_OF_WORK)
-    if work < MIN_WORK or max(sides) < MIN_SIDE or 0 in sides:
+    return work < MIN_WORK or max(sides) < MIN_SIDE or 0 in sides
+
+
+def choose_on_cpu(workload: Workload, processor: Processor) -> Choice:
+    sides = workload.rows, workload.columns
+    if is_too_small(workload):
         return Choice(False, "it is too small to repay its compile")
     if workload.converts_an_operand and min(sides) <= SHORT_SIDE_IN_A_BATCH:
         return Choice(True, "ATen would need a converted copy of an operand")

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ....ir.symbols import hint
+from ....records import Tile
 from ..config import CpuConfig
 from .matrices import Matrices, bytes_read, loads_as_vectors, main_load, runs_along
 
@@ -57,6 +58,10 @@ class Tiling:
     packs_once: bool  # whether such a run has several blocks, which one packing can serve
     packs_right: bool  # or else the right operand is read where it is, like the left
     packs_all_columns: bool = False  # whether that packing is of every block of columns, too
+
+    @property
+    def tile(self) -> Tile:
+        return Tile(self.is_transposed, self.along_depth, self.tile_rows, self.tile_columns)
 
 
 @dataclass(frozen=True)
