@@ -7,7 +7,8 @@ The cache is disposable and may fail in any way: a missing, damaged or unwritabl
 a compile. We will run what an entry holds, so only the user's own are read. When the cache outgrows
 its limit it is *trimmed*: the entries that have gone unused for longest are deleted.
 
-Autotuning keeps its times here too, as entries like any other. Inductor's counterpart is `codecache.py`.
+Autotuning keeps its times here too, as entries like any other.
+Inductor's counterpart is `codecache.py`.
 """
 
 import contextlib

@@ -19,7 +19,7 @@ JOBS = {
         "kernel/ template_heuristics/ heuristics/ autoheuristic/ select_algorithm autotune_ mkldnn_"
         " codegen/cpp_gemm codegen/cpp_micro codegen/cpp_grouped codegen/cpp_bmm codegen/cpp_flex"
         " codegen/cpp_template codegen/cutlass/ codegen/cutedsl/ codegen/rocm/ codegen/nv_",
-        "",
+        "codegen/autotuning codegen/trials codegen/choosing codegen/cpu/products/",
     ),
     "Driver and settings": ("compile_fx config output_code", "compile_fx options"),
     "Decompositions and passes": (
