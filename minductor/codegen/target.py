@@ -57,7 +57,7 @@ class Target:
 
     # Set it to True to be given matrix products too, each as a plan with its epilogue.
     claims_contractions = False
-    _fuses_attention = False  # whether a plan may also be a whole attention
+    _fuses_attention: bool = False  # whether a plan may also be a whole attention
 
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
         """Whether its kernels can use such tensors. Operators on any others are left to ATen."""
