@@ -10,6 +10,7 @@ values. Each loop adds an axis to the arrays, so that they broadcast against eac
 An `Iterations` holds those arrays, and evaluates a loop body for all of them. Its array `active`
 says which iterations lie within the limits of their loops. A *fault* is a check that failed, such
 as that of an index. Each kind is one bit of an integer, and is raised once the kernel has finished.
+So that the arrays stay small, the iterations of a plan's outer loops are taken a *batch* at a time.
 
 The interpreter is slow and easy to trust, so if another target disagrees with it, suspect the
 other. It also checks every address. Inductor has no counterpart.
@@ -23,7 +24,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..ir.evaluate import Iterations, numpy_dtype
+from ..ir.evaluate import Iterations, batches, numpy_dtype
 from ..ir.symbols import LoopVar
 from ..lowering.choices import Choice, Workload
 from ..options import Options
@@ -39,7 +40,7 @@ class InterpreterTarget(Target):
     _fuses_attention = True
 
     def _choose(self, workload: Workload) -> Choice:
-        return Choice(False, "the interpreter would hold all its terms in memory at once")
+        return Choice(False, "the interpreter is far slower than ATen")
 
     def workers(self, device: torch.device) -> int:
         return torch.get_num_threads()  # so that it sees the plans which the CPU target would
@@ -65,19 +66,40 @@ def interpret(
     if not all(is_independent(loop) for loop in loops_in(plan.steps)):
         plan = widen(plan, float_sums(plan))  # a sum may grow a term at a time, and lose digits
     state = Iterations(memory, offsets={}, scalars=scalars, active=np.array(True))
-    for var in plan.outer:
-        state = _enter(state, var)
+    outer = [_whole_range(state, var) for var in plan.outer]
+    lengths = [int(state.index(local.layout.numel)) for local in plan.locals]
+    work_each = max([_most_at_once(plan.steps, state), *lengths])
+    faults = 0
+    for batch in batches(outer, work_each):
+        faults |= _run_batch(plan, batch, state)
+    if faults:
+        raise_fault(faults, plan.name)
 
-    # Outer iterations all run at once, so each needs its own copy of the locals. The copies of one
+
+def _most_at_once(steps: Sequence[Step], state: Iterations) -> int:
+    """The most iterations of these steps that `_run` holds at once, for each outer iteration."""
+    most = 1
+    for step in steps:
+        if isinstance(step, Loop):
+            count = len(_whole_range(state, step.var)) if is_independent(step) else 1
+            most = max(most, count * _most_at_once(step.steps, state))
+    return most
+
+
+def _run_batch(plan: KernelPlan, batch: Sequence[range], state: Iterations) -> int:
+    """Run the plan with each outer variable in its range in `batch`, and return the faults."""
+    for var, positions in zip(plan.outer, batch, strict=True):
+        state = _enter(state, var, positions)
+
+    # These iterations all run at once, so each needs its own copy of the locals. The copies of one
     # local lie end to end in one array, and an iteration finds its own at an offset.
     copy_numbers = np.arange(state.active.size).reshape(state.active.shape)
-    offsets = {}
+    memory, offsets = dict(state.memory), {}
     for local in plan.locals:
         length = int(state.index(local.layout.numel))
         memory[local] = np.zeros(copy_numbers.size * length, numpy_dtype(local.dtype))
         offsets[local] = copy_numbers * length
-    if faults := _run(plan.steps, replace(state, offsets=offsets)):
-        raise_fault(faults, plan.name)
+    return _run(plan.steps, replace(state, memory=memory, offsets=offsets))
 
 
 def _run(steps: Sequence[Step], state: Iterations) -> int:
@@ -95,7 +117,7 @@ def _run(steps: Sequence[Step], state: Iterations) -> int:
 
 def _run_at_once(loop: Loop, state: Iterations) -> int:
     """Run the whole range of the loop's variable, with only the part within its limits active."""
-    inside = _enter(state, loop.var)
+    inside = _enter(state, loop.var, _whole_range(state, loop.var))
     position = inside.index(loop.var)
     is_within = (inside.index(loop.start) <= position) & (position < inside.index(loop.stop))
     inside.active &= state.active[..., None] & is_within
@@ -106,7 +128,7 @@ def _run_in_order(loop: Loop, state: Iterations) -> int:
     """Finish each iteration before the next, for a loop whose iterations cannot run at once."""
     faults = 0
     start, stop = state.index(loop.start), state.index(loop.stop)
-    for position in range(int(state.index(loop.var.size))):
+    for position in _whole_range(state, loop.var):
         active = state.active & (start <= position) & (position < stop)
         if active.any():
             scalars = {**state.scalars, loop.var.name: position}
@@ -114,15 +136,18 @@ def _run_in_order(loop: Loop, state: Iterations) -> int:
     return faults
 
 
-def _enter(state: Iterations, var: LoopVar) -> Iterations:
-    """Add a last axis to every array, along which `var` counts."""
-    count = int(state.index(var.size))
+def _whole_range(state: Iterations, var: LoopVar) -> range:
+    return range(int(state.index(var.size)))
+
+
+def _enter(state: Iterations, var: LoopVar, positions: range) -> Iterations:
+    """Add a last axis to every array, along which `var` counts through `positions`."""
     scalars = {}
     for name, value in state.scalars.items():
         scalars[name] = value[..., None] if np.ndim(value) > 0 else value
-    scalars[var.name] = np.arange(count)
+    scalars[var.name] = np.arange(positions.start, positions.stop)
     offsets = {local: offset[..., None] for local, offset in state.offsets.items()}
-    active = np.ones((*state.active.shape, count), bool)
+    active = np.ones((*state.active.shape, len(positions)), bool)
     return Iterations(state.memory, offsets, scalars, active)
 
 

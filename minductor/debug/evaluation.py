@@ -8,7 +8,7 @@ Inductor has no counterpart.
 """
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,10 +19,10 @@ from ..codegen.target import KernelCode, Target
 from ..compile_fx import compile_graph
 from ..graph_trace import GraphTrace, Stages
 from ..ir.dtypes import HALVES, identity
-from ..ir.evaluate import Array, Iterations, convert
+from ..ir.evaluate import Array, Iterations, batches, convert
 from ..ir.layout import Buffer
 from ..ir.program import ComputedBuffer, buffers_in
-from ..ir.symbols import hint
+from ..ir.symbols import LoopVar, hint
 from ..ir.values import Value
 from ..options import Options
 from ..scheduler.dependencies import live_operations
@@ -32,9 +32,9 @@ from ..scheduler.plan import KernelPlan, Loop
 from ..scheduler.schedule import Schedule
 from .rerun import leaving_no_mark, obstacle, safe_inputs
 
-# NumPy holds every value of every iteration of a nest at once, and we keep every buffer.
-MAX_NEST_VALUES = 50_000_000
-MAX_KEPT_BYTES = 1 << 30
+MAX_KEPT_BYTES = 1 << 30  # we keep every buffer
+MAX_GRAPH_VALUES = 20_000_000_000  # NumPy computes this many in about a minute
+MAX_INNER_VALUES = 50_000_000  # it holds all those of one result's inner loops at once
 
 
 @dataclass(frozen=True)
@@ -74,15 +74,29 @@ def value_count(operation: ComputedBuffer) -> int:
     return steps * hint(iterations(operation.outer + operation.inner))
 
 
+def _values_for_each_result(operation: ComputedBuffer) -> int:
+    return value_count(operation) // max(hint(iterations(operation.outer)), 1)
+
+
 def every_point(operation: ComputedBuffer) -> dict[str, Array]:
     """Give each loop variable all its values, along an axis of its own.
 
     For loops of 2 and 3 iterations those are `[[0], [1]]` and `[[0, 1, 2]]`. NumPy broadcasts
     them, so that one evaluation of the body covers all six iterations.
     """
+    return _points(operation, _ranges(operation.outer))
+
+
+def _points(operation: ComputedBuffer, outer: Sequence[range]) -> dict[str, Array]:
+    """Do as `every_point` does, but keep each outer variable to its range in `outer`."""
+    ranges = [*outer, *_ranges(operation.inner)]
+    axes = np.ix_(*(np.arange(positions.start, positions.stop) for positions in ranges))
     loops = operation.outer + operation.inner
-    axes = np.indices([hint(var.size) for var in loops], sparse=True)
     return {var.name: axis for var, axis in zip(loops, axes, strict=True)}
+
+
+def _ranges(loops: Sequence[LoopVar]) -> list[range]:
+    return [range(hint(var.size)) for var in loops]
 
 
 def evaluate(graph: GraphTrace) -> dict[str, Snapshot]:
@@ -93,9 +107,11 @@ def evaluate(graph: GraphTrace) -> dict[str, Snapshot]:
     kept: set[Buffer] = set()
     for nest in nests:
         kept.update(nest.reads, nest.writes)
-    too_long = any(value_count(nest) > MAX_NEST_VALUES for nest in nests)
+    too_long = any(_values_for_each_result(nest) > MAX_INNER_VALUES for nest in nests)
     if too_long or sum(buffer.bytes_hint for buffer in kept) > MAX_KEPT_BYTES:
         raise ValueError("its tensors are too large to keep every value of")
+    if (count := sum(map(value_count, nests))) > MAX_GRAPH_VALUES:
+        raise ValueError(f"its loops compute {count:,} values, which would take NumPy too long")
 
     recorder = Recorder(graph)
     unfused = _unfused_schedule(graph)
@@ -168,7 +184,8 @@ class Recorder(Target):
         if nest.store.mode and not nest.is_scatter:  # a reduction: a sum starts from 0, and so on
             memory[written][:] = identity(nest.store.mode, written.dtype)
         # A failed check is not raised. It made its index safe, and the values show which it was.
-        _iterations_at(every_point(nest), memory, scalars).run(nest.body)
+        for batch in batches(_ranges(nest.outer), work_each=hint(iterations(nest.inner))):
+            _iterations_at(_points(nest, batch), memory, scalars).run(nest.body)
         flat[written].copy_(torch.from_numpy(memory[written]))
         self.snapshots[nest.name] = Snapshot(nest, reads, memory[written], scalars)
 

@@ -17,12 +17,13 @@ from ..codegen.wrapper_ir import ExternKernelLine, KernelCallLine, PythonLine, W
 from ..frontend.graphs import operator_name
 from ..graph_trace import GraphTrace
 from ..ir.program import ExternKernel
+from .arithmetic import count_flops
 from .rerun import cuda_devices, leaving_no_mark, obstacle, safe_inputs
 from .traffic import task_bytes
 
 ROUNDS = 10  # how often a graph is run, unless the user says otherwise
 
-HEADINGS = ("graph", "kernel or call", "time (µs)", "share", "bytes", "GB/s")
+HEADINGS = ("graph", "kernel or call", "time (µs)", "share", "bytes", "GB/s", "GFLOP/s")
 TEXT_COLUMNS = 2  # these are aligned to the left, and the numbers after them to the right
 
 
@@ -36,6 +37,7 @@ class ProfileRow:
     kind: Literal["kernel", "aten"]
     seconds: float
     bytes: int
+    flops: int = 0  # the floating-point operations in its matrix products, if it has any
 
     @property
     def bandwidth(self) -> float:
@@ -63,9 +65,13 @@ class Profile:
             time_taken = _microseconds(row.seconds)
             share = f"{row.seconds / total:.0%}"
             gigabytes = f"{row.bandwidth / 1e9:.2f}"
-            table.append([str(row.graph), row.name, time_taken, share, f"{row.bytes:,}", gigabytes])
+            gigaflops = f"{row.flops / row.seconds / 1e9:.2f}" if row.flops else ""
+            cells = [time_taken, share, f"{row.bytes:,}", gigabytes, gigaflops]
+            table.append([str(row.graph), row.name, *cells])
         total_bytes = sum(row.bytes for row in self.rows)
-        table.append(["", "total", _microseconds(total), "", f"{total_bytes:,}", ""])
+        table.append(["", "total", _microseconds(total), "", f"{total_bytes:,}", "", ""])
+        if not any(row.flops for row in self.rows):
+            table = [line[:-1] for line in table]
         return _aligned(table)
 
 
@@ -112,14 +118,14 @@ def profile(graphs: Sequence[GraphTrace], rounds: int) -> Profile:
 
 
 def _rows(number: int, graph: GraphTrace, rounds: int) -> Iterator[ProfileRow]:
-    tasks = graph.stages["schedule"].tasks
+    schedule = graph.stages["schedule"]
     for step, seconds in _best_times(graph, rounds).items():
-        task = tasks[step]
-        moved = task_bytes(task)
+        task = schedule.tasks[step]
+        amounts = seconds, task_bytes(task), count_flops(schedule.fused[step])
         if isinstance(task, ExternKernel):
-            yield ProfileRow(number, step, operator_name(task.operator), "aten", seconds, moved)
+            yield ProfileRow(number, step, operator_name(task.operator), "aten", *amounts)
         else:
-            yield ProfileRow(number, step, task.name, "kernel", seconds, moved)
+            yield ProfileRow(number, step, task.name, "kernel", *amounts)
 
 
 class Stopwatch:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from ..frontend.graphs import operator_name
 from ..graph_trace import GraphTrace
 from ..ir.program import ExternKernel
+from ..scheduler.attention import AttentionNest
 from ..scheduler.dependencies import Node
 from ..scheduler.legality import shared_accesses
 from ..scheduler.nests import LoopNest
@@ -52,12 +53,21 @@ def why_not(graph: GraphTrace, a: str, b: str) -> Verdict:
         return _verdict_on_call(second)
     if not schedule.program.options.fusion:
         return Verdict(False, "fusion option", "fusion is switched off")
+    sides = [set(names_in_decisions(first)), set(names_in_decisions(second))]
     for decision in reversed(graph.decisions):
-        if decision.action == "refuse" and set(decision.subjects) == {first.name, second.name}:
+        is_theirs = all(not names.isdisjoint(decision.subjects) for names in sides)
+        if decision.action == "refuse" and is_theirs:
             return Verdict(False, decision.rule, decision.reason, decision.indices)
     if not any(shared_accesses(first, second)):
         return Verdict(False, "candidates", f"{first.name} and {second.name} share no memory")
     return Verdict(False, "candidates", "too many other users of their buffer lie between them")
+
+
+def names_in_decisions(node: Node) -> list[str]:
+    """What a final node was called when it was last refused. An attention was still in parts."""
+    if isinstance(node, AttentionNest):
+        return [part.name for part in node.parts]
+    return [node.name]
 
 
 def _verdict_on_call(call: ExternKernel) -> Verdict:

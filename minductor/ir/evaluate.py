@@ -7,12 +7,13 @@ of all its values, so the body is evaluated once for all iterations:
     for i in range(3):              i = np.array([0, 1, 2])
         y[i] = x[2*i] + 1     ->    y[i] = x[2*i] + 1
 
+A large nest is run in *batches*, since a matrix product can have billions of iterations.
 Every position is checked against its buffer. Generated code is tested against these results.
 Inductor has no counterpart: its loop IR can only be compiled.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,7 @@ import torch
 from sympy import Expr
 
 from ..runtime import numpy_math
-from .dtypes import HALVES, dtype_name
+from .dtypes import FLOATS, HALVES, dtype_name
 from .layout import Buffer
 from .symbols import Max, Min, Var
 from .values import Indirect, LoopBody, Store, Value
@@ -58,6 +59,8 @@ REDUCTIONS: dict[str, np.ufunc] = {
     "min": np.minimum,
 }
 
+BATCH_ITERATIONS = 1 << 20  # each value of a body is an array of up to this many elements
+
 
 def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
     """The NumPy type that holds `dtype`. It has no bfloat16, so 16-bit floats are held as bits."""
@@ -72,6 +75,21 @@ def convert(x: Array, source: torch.dtype, dtype: torch.dtype) -> Array:
     return converted.view(torch.int16 if dtype in HALVES else dtype).numpy()
 
 
+def batches(loops: Sequence[range], work_each: int) -> Iterator[Sequence[range]]:
+    """Cut outer loops into batches, by halving the longest loop until a batch is small enough.
+
+    Each of their iterations runs `work_each` inner ones at once.
+    """
+    count = math.prod(map(len, loops))
+    if count <= 1 or count * work_each <= BATCH_ITERATIONS:
+        yield loops
+        return
+    k = max(range(len(loops)), key=lambda k: len(loops[k]))
+    middle = len(loops[k]) // 2
+    for half in (loops[k][:middle], loops[k][middle:]):
+        yield from batches([*loops[:k], half, *loops[k + 1 :]], work_each)
+
+
 @dataclass
 class Iterations:
     """Many iterations of a loop nest at once."""
@@ -83,6 +101,11 @@ class Iterations:
 
     def __post_init__(self) -> None:
         self.values: dict[Value, Array] = {}
+
+    @property
+    def all_exist(self) -> bool:
+        """Whether there are iterations, and all of them are active."""
+        return bool(self.active.size > 0 and self.active.all())
 
     def run(self, body: LoopBody) -> int:
         """Make the body's stores. Return the faults of the checks that failed, a bit for each."""
@@ -131,6 +154,9 @@ class Iterations:
                 return self.index(value.index)
             case "nonnegative":
                 return self.index(value.index) >= 0
+            case "load" if not value.args and self.all_exist:
+                # In a product, `a[i, k]` is then fetched once, and not again for each column.
+                return self.memory[value.buffer][self.every_place(value.buffer, value.index)]
             case "load":
                 wanted = args[0] if args else True  # a load's argument is its mask
                 places, mask = self.places(value.buffer, value.index, wanted)
@@ -152,12 +178,25 @@ class Iterations:
         mask = np.asarray(self.active & mask)
         everywhere = self.index(index) + self.offsets.get(buffer, 0)
         places = np.broadcast_to(everywhere, mask.shape)[mask]
-        if ((places < 0) | (places >= len(self.memory[buffer]))).any():
-            raise AssertionError(f"{buffer.name}[{index}] is outside the buffer")
+        self.check_inside(buffer, index, places)
         return places, mask
+
+    def every_place(self, buffer: Buffer, index: Expr) -> Array:
+        """The positions that an access touches, not repeated along the loops that it ignores."""
+        places = np.asarray(self.index(index) + self.offsets.get(buffer, 0))
+        self.check_inside(buffer, index, places)
+        return places
+
+    def check_inside(self, buffer: Buffer, index: Expr, places: Array) -> None:
+        if places.size > 0 and (places.min() < 0 or places.max() >= len(self.memory[buffer])):
+            raise AssertionError(f"{buffer.name}[{index}] is outside the buffer")
 
     def store(self, store: Store) -> None:
         """Write, or accumulate, the store's value at every iteration that its mask allows."""
+        is_float_sum = store.mode == "sum" and store.buffer.dtype in FLOATS
+        if is_float_sum and store.mask is None and self.all_exist:
+            self.add_up(store)
+            return
         written = True if store.mask is None else self.values[store.mask]
         places, mask = self.places(store.buffer, store.index, written)
         values = np.broadcast_to(self.values[store.value], mask.shape)[mask]
@@ -170,3 +209,17 @@ class Iterations:
         totals = convert(memory, dtype, wide)
         REDUCTIONS[store.mode].at(totals, places, convert(values, dtype, wide))
         memory[:] = convert(totals, wide, dtype)
+
+    def add_up(self, store: Store) -> None:
+        """Make the commonest accumulation quickly: sum first along the loops that it ignores."""
+        shape = self.active.shape
+        places = np.array(self.every_place(store.buffer, store.index), ndmin=len(shape))
+        ignored = tuple(axis for axis, length in enumerate(places.shape) if length == 1)
+        terms = np.broadcast_to(self.values[store.value], shape)
+        sums = terms.sum(ignored, np.float64, keepdims=True)
+        # Positions that come from data may still repeat.
+        first, last = places.min(), places.max()
+        touched = self.memory[store.buffer][first : last + 1]
+        totals = touched.astype(np.float64)
+        np.add.at(totals, np.ravel(places - first), np.ravel(sums))
+        touched[:] = totals

@@ -61,6 +61,16 @@ class AttentionNest(LoopNest):
         return AttentionNest(whole.outer, (), members, whole.summary, tuple(parts))
 
 
+@dataclass(frozen=True)
+class AttentionFusion(Fusion):
+    """The record of an `AttentionNest`. Only its parts know all the loops of its members."""
+
+    parts: tuple[LoopNest, ...]
+
+    def nest(self) -> LoopNest:
+        return AttentionNest.joining(self.outer, self.parts)
+
+
 def fuse_attention(
     graph: DependencyGraph,
     inputs: set[Buffer],
@@ -69,7 +79,7 @@ def fuse_attention(
     log: list[Decision],
 ) -> list[Fusion]:
     """Join each three nests that make an attention, in place. Return a record for each "fuse"."""
-    fusions = []
+    fusions: list[Fusion] = []
     for nest in graph.nodes:
         if not isinstance(nest, LoopNest):
             continue
@@ -88,7 +98,7 @@ def fuse_attention(
             joined, part = AttentionNest.joining(shared, aligned[:count]), parts[count - 1]
             graph.merge(so_far, part, joined)
             log.append(Decision("fuse", (so_far.name, part.name), "attention, sharing its rows"))
-            fusions.append(Fusion(joined.outer, joined.inner, joined.members))
+            fusions.append(AttentionFusion(joined.outer, (), joined.members, joined.parts))
             so_far = joined
     return fusions
 

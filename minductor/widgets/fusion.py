@@ -11,12 +11,15 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
+from ..debug.arithmetic import count_flops
 from ..debug.traffic import task_bytes
+from ..debug.why_not import names_in_decisions
 from ..frontend.graphs import operator_name
 from ..graph_trace import GraphTrace
 from ..ir.layout import Buffer
 from ..ir.printer import operator_names, shape_text
 from ..ir.program import ExternKernel, Operation, buffers_in
+from ..scheduler.attention import AttentionNest, plan_attention
 from ..scheduler.dependencies import Node
 from ..scheduler.legality import sizes_text
 from ..scheduler.nests import LoopNest
@@ -42,11 +45,13 @@ def task_data(graph: GraphTrace, listings: LoopListings) -> list[dict[str, Any]]
             {
                 "name": name,
                 "nest": node.name,
+                "knownAs": names_in_decisions(node),
                 "result": shape_text(task.writes[0].layout.size) if task.writes else "",
                 "isKernel": not isinstance(task, ExternKernel),
                 "reason": reason,
                 "storages": sorted({storage.name for storage in storages_used(node)}),
                 "bytes": task_bytes(task),
+                "flops": count_flops(node),
                 "nodes": sorted(listings.work_of(task)),
             }
         )
@@ -189,5 +194,7 @@ class Traffic:
         if isinstance(node, LoopNest) and node.name not in self.tasks:
             # It was fused further, so the scheduler made no kernel of it. See what one would move.
             private = private_buffers(node, self.users)
+            if isinstance(node, AttentionNest):
+                return task_bytes(plan_attention(node, number=0, private=private, log=[]))
             return task_bytes(plan_kernel(node, number=0, private=private, log=[]))
         return task_bytes(self.tasks[node.name])

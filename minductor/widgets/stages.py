@@ -8,6 +8,7 @@ import collections
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ..codegen.choosing import fuses_attention
 from ..codegen.kernel import OptimisedKernels
 from ..codegen.module import Module
 from ..codegen.targets import get_target
@@ -79,10 +80,13 @@ class Listings:
             for node in stage.graph.nodes
         ]
 
-    def target_stages(self, module: Module, loops: "LoopListings") -> dict[str, int]:
+    def target_stages(
+        self, module: Module, loops: "LoopListings", heading: Sequence[Line] = ()
+    ) -> dict[str, int]:
+        optimised = OptimisedKernels(module.kernels)
         return {
-            "optimised": self.add(loops.listing(OptimisedKernels(module.kernels).lines)),
-            "code": self.add(loops.listing(module.lines)),
+            "optimised": self.add([*heading, *loops.listing(optimised.lines)]),
+            "code": self.add([*heading, *loops.listing(module.lines)]),
         }
 
     def what_if(self, graph: GraphTrace, target: str, loops: "LoopListings") -> dict[str, int]:
@@ -92,7 +96,11 @@ class Listings:
         except CompileError as error:  # it is only an extra, so say so where it would have been
             position = self.add([line(f"# {text}") for text in str(error).split("\n")])
             return {"optimised": position, "code": position}
-        return self.target_stages(module, loops)
+        heading = []
+        for plan in graph.stages["schedule"].kernels:
+            if plan.kind == "attention" and not fuses_attention(get_target(target), plan.device):
+                heading.append(line(f"# This target would not itself make {plan.name} one kernel."))
+        return self.target_stages(module, loops, heading)
 
 
 def _notes(graph: GraphTrace, action: Action, verb: str) -> dict[str, str]:

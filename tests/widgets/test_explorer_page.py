@@ -355,6 +355,25 @@ def test_lifetimes_and_the_profile(visit):
     assert steps == [row.step for row in slowest_first] and stat(page, "bytes") == "15.5 kB"
 
 
+def test_an_attention_has_a_speed_and_answers_why_not(visit):
+    def attend(q, k, v):
+        return ((q @ k.t()).softmax(-1) @ v).sum(-1)
+
+    options = {**INTERPRETED, "contractions": "generated"}
+    trace = minductor.explain(attend, *torch.randn(3, 20, 20), options=options)
+    page = visit(trace.show("profile"))
+    page.get_by_role("button", name="Arithmetic").click()
+    speed, blank = page.locator("tbody td:last-child").all_inner_texts()
+    assert speed.endswith("FLOP/s") and not blank
+
+    page.get_by_role("tab", name="Fusion").click()
+    first, *_, last = (node.name for node in trace.graphs[0].stages["schedule"].unfused)
+    for name in (first, last):
+        page.locator(f"[data-name={name}]").dispatch_event("click")
+    verdict = trace.why_not(first, last)
+    assert f"not fused: epilogue only{verdict.reason}" in page.locator(".status").text_content()
+
+
 HOSTILE = "</script><img src=x onerror=window.broken=1><!--<script>{{script}}\u2028"
 
 

@@ -5,6 +5,7 @@ from the same state, and hide the runs from the user's program. Inductor has no 
 """
 
 import contextlib
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -71,13 +72,22 @@ def run_in_eager(stage: FxGraph, args: list[Any]) -> Any:
     return fx.Interpreter(stage.module, graph=stage.graph).run(*args)
 
 
-def node_values(stage: FxGraph, args: list[Any]) -> dict[str, Any]:
-    """Run the graph, and return each node's value by its name, as it was when the node ran."""
+def node_values(
+    stage: FxGraph, args: list[Any], stand_ins: Mapping[str, Callable[..., Any]] | None = None
+) -> dict[str, Any]:
+    """Run the graph, and return each node's value by its name, as it was when the node ran.
+
+    A node that is named in `stand_ins` calls that function in place of its operator.
+    """
     values: dict[str, Any] = {}
 
     class Watcher(fx.Interpreter):
         def run_node(self, node: fx.Node) -> Any:
-            result = super().run_node(node)
+            if stand_ins and node.name in stand_ins:
+                operands, settings = self.fetch_args_kwargs_from_env(node)
+                result = stand_ins[node.name](*operands, **settings)
+            else:
+                result = super().run_node(node)
             if node.op in CALLS:
                 # A later node may overwrite it.
                 values[node.name] = tree_map_only(Tensor, Tensor.clone, result)

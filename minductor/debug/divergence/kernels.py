@@ -10,6 +10,7 @@ that is wrong although its operands are right is the culprit. Inductor's nearest
 stage alone, by switching parts off: it is `compiler_bisector.py`.
 """
 
+import functools
 import operator
 import sys
 from collections.abc import Sequence
@@ -19,15 +20,19 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from ...codegen.choosing import choose, fuses_attention
 from ...codegen.interpreter import InterpreterTarget
 from ...codegen.target import Target
 from ...codegen.targets import get_target
 from ...compile_fx import compile_graph
+from ...errors import blame
 from ...frontend.aliasing import base
 from ...frontend.capture import CompiledGraph
 from ...frontend.graphs import FxGraph, add_call, origin
 from ...frontend.passes import remove_dead_code
 from ...graph_trace import GraphTrace, Stages
+from ...lowering.choices import Chooser
+from ...lowering.graph import lower
 from ...options import Options
 from ...records import GraphKind
 from ...scheduler.plan import bodies
@@ -42,6 +47,7 @@ from .eager import (
     same_random_numbers,
 )
 from .report import Divergence, Tolerance
+from .rounding import Rounding
 
 
 def check_loops(
@@ -49,12 +55,15 @@ def check_loops(
 ) -> Divergence | None:
     """Compile the graph in three ways, each trusting one more stage, until one goes wrong."""
     # The interpreter goes first: it reports a bad address, where a compiled kernel would crash.
-    interpreted = replace(options, target=Interpreting(get_target(options.target)))
+    target = get_target(options.target)
+    interpreted = replace(options, target=Interpreting(target))
     unscheduled = replace(interpreted, fusion=False, buffer_reuse=False, split_size=sys.maxsize)
     compilers = {"ir": unscheduled, "schedule": interpreted, "code": options}
     values = node_values(simplified, args)
+    # Every trial generates just those products that the user's own target and options would.
+    chooser = functools.partial(choose, target, options)
     for stage, settings in compilers.items():
-        found = Trial(stage, settings, simplified, kind, args, values, tolerance).search()
+        found = Trial(stage, settings, chooser, simplified, kind, args, values, tolerance).search()
         if found is not None:
             return found
     return None
@@ -65,6 +74,8 @@ class Interpreting(InterpreterTarget):
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.claims_contractions = True
+        self._fuses_attention = fuses_attention(target, torch.device("cpu"))
 
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
         return super().supports(device, dtype) and self.target.supports(device, dtype)
@@ -79,6 +90,7 @@ class Trial:
 
     stage: str  # the one to blame
     options: Options
+    chooser: Chooser
     graph: FxGraph
     kind: GraphKind
     args: list[Any]
@@ -88,20 +100,33 @@ class Trial:
     def __post_init__(self) -> None:
         self.nodes = {node.name: node for node in self.graph.graph.nodes}
         self.last_writers = last_writers(self.graph)
+        self.compiled, self.schedule = self.compile(self.graph)
+        decisions = self.schedule.program.decisions
+        products = {decision.subjects[0] for decision in decisions if decision.action == "generate"}
+        self.rounding = Rounding(self.graph, self.args, products, self.tolerance)
 
     def search(self) -> Divergence | None:
-        compiled, schedule = self.compile(self.graph)
-        found = self.check_whole(compiled)
+        found = self.check_whole(self.compiled)
         if found is None:
             return None
         # First the earliest wrong result of any kernel, and then the earliest wrong node inside it.
-        found = self.first_wrong(self.kernel_results(schedule), clone=False) or found
+        found = self.first_wrong(self.kernel_results(self.schedule), clone=False) or found
         while True:
             suspect = _producer(self.nodes[found.origin.node])
             earlier = self.wrong_operand(suspect)
             if earlier is None:
-                return replace(found, origin=origin(suspect))
+                difference = found.difference + self.kernel_note(suspect)
+                return replace(found, origin=origin(suspect), difference=difference)
             found = earlier
+
+    def kernel_note(self, suspect: fx.Node) -> str:
+        """Name the kernel, if it has a product. A probe of a part of it has quite other loops."""
+        if self.stage == "ir":  # that trial's kernels are not the user's
+            return ""
+        for kernel in self.schedule.kernels:
+            if kernel.kind != "loops" and any(o.node == suspect.name for o in kernel.origins):
+                return f", in the {kernel.kind} kernel {kernel.name}"
+        return ""
 
     def check_whole(self, compiled: CompiledGraph) -> Divergence | None:
         """Compare the graph's outputs, and the inputs that it writes to."""
@@ -155,7 +180,10 @@ class Trial:
 
     def compile(self, simplified: FxGraph) -> tuple[CompiledGraph, Schedule]:
         """Run the rest of the pipeline on a graph that the passes have already been through."""
-        trace = GraphTrace(self.kind, Stages(simplified=simplified))
+        supports = get_target(self.options.target).supports
+        with blame("lowering"):
+            program = lower(simplified, self.options, supports, choose=self.chooser)
+        trace = GraphTrace(self.kind, Stages(simplified=simplified, ir=program))
         compiled = compile_graph(simplified, self.options, trace)
         return compiled, trace.stages["schedule"]
 
@@ -174,7 +202,7 @@ class Trial:
         for node, eager_value, our_value in zip(nodes, expected, actual, strict=True):
             if isinstance(node, fx.Node):
                 found = self.tolerance.compare(self.stage, node, eager_value, our_value)
-                if found is not None:
+                if found is not None and not self.rounding.explains(node, eager_value, our_value):
                     return found
         return None
 

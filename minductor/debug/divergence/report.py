@@ -84,13 +84,14 @@ class Tolerance:
     def wrong_elements(self, expected: Tensor, actual: Tensor) -> Tensor:
         if not expected.is_floating_point() and not expected.is_complex():
             return actual != expected
-        rtol, atol = self.rtol, self.atol
-        if rtol is None:
-            rtol = ROUNDING.get(expected.dtype, USUAL_ROUNDING)
+        rtol, atol = self.relative(expected.dtype), self.atol
         if atol is None:
             # An element that is small by cancellation carries the errors of its larger neighbours.
             atol = rtol * (SMALLEST_SCALE + _typical_size(expected))
         return ~torch.isclose(actual, expected, rtol, atol, equal_nan=True)
+
+    def relative(self, dtype: torch.dtype) -> float:
+        return ROUNDING.get(dtype, USUAL_ROUNDING) if self.rtol is None else self.rtol
 
 
 def _typical_size(x: Tensor) -> float:

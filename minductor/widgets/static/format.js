@@ -8,6 +8,8 @@ function scaled(number, units) {
 
 export const bytesText = (bytes) => scaled(bytes, ["B", "kB", "MB", "GB", "TB"]);
 
+export const flopsText = (flops) => scaled(flops, ["FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"]);
+
 export const timeText = (seconds) => scaled(seconds * 1e6, ["µs", "ms", "s"]);
 
 export const plural = (count, noun) => `${noun}${count === 1 ? "" : "s"}`;

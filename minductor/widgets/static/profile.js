@@ -1,7 +1,7 @@
-// The profile view: the time, bytes and bandwidth of each kernel and ATen call.
+// The profile view: the time, bytes and speed of each kernel and ATen call.
 
 import { button, clamp, fill, html, listKeys, notice, onKeys, reveal, stat } from "./dom.js";
-import { bytesText, timeText } from "./format.js";
+import { bytesText, flopsText, timeText } from "./format.js";
 
 const bandwidthOf = (row) => row.bytes / row.seconds;
 const COLUMNS = [
@@ -10,6 +10,12 @@ const COLUMNS = [
   { title: "Bytes", key: (row) => row.bytes, text: bytesText },
   { title: "Bandwidth", key: bandwidthOf, text: (speed) => `${bytesText(speed)}/s` },
 ];
+// Only a graph with a matrix product has this column. Its other rows are left blank.
+const ARITHMETIC = {
+  title: "Arithmetic",
+  key: (row) => row.flops && row.flops / row.seconds,
+  text: (speed) => `${flopsText(speed)}/s`,
+};
 const LAUNCH_BOUND = 20e-6; // seconds; below this, calling a kernel costs more than running it
 
 const totalOf = (rows, field) => rows.reduce((sum, row) => sum + row[field], 0);
@@ -19,6 +25,8 @@ export class ProfileView {
     this.app = app;
     this.graph = app.graph;
     this.number = app.state.graph;
+    this.hasProducts = this.graph.tasks.some((task) => task.flops > 0);
+    this.columns = this.hasProducts ? [...COLUMNS, ARITHMETIC] : COLUMNS;
     this.place = app.place("profile", { column: 0, step: null });
     this.element = html("div");
     this.draw();
@@ -33,7 +41,7 @@ export class ProfileView {
     this.timed = this.rows.filter((row) => times.has(row.step));
     this.status = html("div", { class: "status", role: "status" });
     this.body = html("tbody");
-    this.headings = COLUMNS.map(({ title }, column) =>
+    this.headings = this.columns.map(({ title }, column) =>
       html(
         "th",
         {},
@@ -94,24 +102,23 @@ export class ProfileView {
 
   sort(column) {
     this.place.column = column;
-    const { key } = COLUMNS[column];
+    const { key } = this.columns[column];
     this.rows.sort((a, b) => key(b) - key(a) || a.step - b.step);
     this.headings.forEach((heading, k) =>
       heading.setAttribute("aria-sort", k === column ? "descending" : "none"),
     );
-    const largest = COLUMNS.map((one) => Math.max(...this.rows.map((row) => one.key(row) || 0)));
+    const largest = ({ key }) => Math.max(...this.rows.map((row) => key(row) || 0));
+    const scales = this.columns.map(largest);
     const cell = (row, k) => {
-      const amount = COLUMNS[k].key(row);
+      const { key, text } = this.columns[k];
+      const amount = key(row);
+      if (this.columns[k] === ARITHMETIC && !row.flops) return html("td");
       if (Number.isNaN(amount)) return html("td", { class: "faint" }, "not measured");
       const bar = html("i", {
         class: row.isKernel ? "kernel" : "call",
-        style: `width: ${(100 * amount) / (largest[k] || 1)}%`,
+        style: `width: ${(100 * amount) / (scales[k] || 1)}%`,
       });
-      return html(
-        "td",
-        {},
-        html("span", { class: "meter" }, html("span", {}, bar), COLUMNS[k].text(amount)),
-      );
+      return html("td", {}, html("span", { class: "meter" }, html("span", {}, bar), text(amount)));
     };
     const line = (row) =>
       html(
@@ -127,7 +134,7 @@ export class ProfileView {
             !row.isKernel && html("span", { class: "faint" }, ` ${row.result}`),
           ),
         ),
-        [1, 2, 3].map((k) => cell(row, k)),
+        [...this.columns.keys()].slice(1).map((k) => cell(row, k)),
       );
     fill(this.body, this.rows.map(line));
     this.choose(this.place.step);
@@ -176,6 +183,7 @@ export class ProfileView {
     const isTiny = this.timed.every((row) => row.seconds < LAUNCH_BOUND);
     return [
       "Each time is the best of several runs. Bytes are the sizes of the buffers read and written.",
+      this.hasProducts && " Arithmetic counts two operations for each term of a product.",
       isTiny && " Tensors this small measure the cost of a call, not of memory.",
       this.app.ask && warning,
     ];

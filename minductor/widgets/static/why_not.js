@@ -13,7 +13,8 @@ export function whyNot(graph, a, b) {
     };
   }
   if (!graph.fusion.isOn) return { rule: "fusion option", reason: "fusion is switched off" };
-  const isTheirs = ({ pair }) => pair.includes(first.nest) && pair.includes(second.nest);
+  const isTheirs = ({ pair }) =>
+    [first, second].every((task) => task.knownAs.some((name) => pair.includes(name)));
   const refusal = graph.fusion.decisions.findLast(isTheirs);
   if (refusal) return refusal;
   if (!first.storages.some((name) => second.storages.includes(name))) {
