@@ -19,8 +19,10 @@ from .targets import ByDevice
 def choose(target: Target, options: Options, workload: Workload, timings: list[Timing]) -> Choice:
     """Answer for one workload. Whatever is timed on the way is added to `timings`."""
     target = _target_for(target, workload.device)
-    can_fuse = options.fusion and fuses_attention(target, workload.device)
-    if not _claims(target) or (workload.kind == "attention" and not can_fuse):
+    is_offered = claims_contractions(target, workload.device)
+    if workload.kind == "attention":  # unless it is one kernel, all its scores would need memory
+        is_offered = options.fusion and fuses_attention(target, workload.device)
+    if not is_offered:
         return Choice(False, "ATen has a tuned library kernel for it")
     if options.contractions == "autotune":
         return autotune(target, options, workload, timings)
@@ -30,18 +32,19 @@ def choose(target: Target, options: Options, workload: Workload, timings: list[T
     return target._choose(workload)
 
 
-def fuses_attention(target: Target, device: torch.device) -> bool:
-    """Whether the kernels on this device may be whole attentions."""
+def claims_contractions(target: Target, device: torch.device) -> bool:
+    """Whether the target for this device is offered matrix products."""
     target = _target_for(target, device)
-    return _claims(target) and target._fuses_attention
-
-
-def _claims(target: object) -> bool:
     # Any object with the right three methods can be a target. It may pass on what else it is asked.
     return isinstance(target, Target) and target.claims_contractions
 
 
+def fuses_attention(target: Target, device: torch.device) -> bool:
+    """Whether the kernels on this device may be whole attentions."""
+    return claims_contractions(target, device) and _target_for(target, device)._fuses_attention
+
+
 def _target_for(target: Target, device: torch.device) -> Target:
-    while isinstance(target, ByDevice):
+    while isinstance(target, ByDevice) and device.type in target.targets:
         target = target.targets[device.type]
     return target

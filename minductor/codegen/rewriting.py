@@ -15,7 +15,7 @@ import torch
 from sympy import Expr, Integer
 
 from ..ir import ops
-from ..ir.bounds import known_equal, known_le
+from ..ir.bounds import known_le
 from ..ir.layout import Buffer
 from ..ir.simplify import simplify, unflatten
 from ..ir.symbols import ZERO, LoopVar, Min, ceil_div, hint, loop_var
@@ -50,15 +50,6 @@ def names(things: Sequence[LoopVar | Buffer]) -> str:
 def is_flat(plan: KernelPlan) -> bool:
     """Whether the plan has no loops but its outer ones."""
     return not any(isinstance(step, Loop) for step in plan.steps)
-
-
-def is_full_nest(step: Step) -> bool:
-    """Whether `step` is one body, inside any number of loops that run over their whole ranges."""
-    while isinstance(step, Loop):
-        if step.start != 0 or not known_equal(step.stop, step.var.size) or len(step.steps) != 1:
-            return False
-        (step,) = step.steps
-    return True
 
 
 def innermost_loops(steps: Sequence[Step]) -> list[Loop]:

@@ -15,10 +15,10 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
+from ..codegen.choosing import claims_contractions
 from ..codegen.target import Target
 from ..codegen.targets import get_target
 from ..progress import in_notebook
-from .guarding import claims_contractions
 from .report import Report, Result
 from .suite import ALL_GROUPS, GROUPS, run_cases, select
 

@@ -16,8 +16,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..codegen.choosing import claims_contractions
 from ..codegen.target import KernelCode, Target
-from ..codegen.targets import ByDevice
 from ..ir.layout import Buffer
 from ..options import Options
 from ..runtime.tensors import elements_spanned
@@ -29,14 +29,6 @@ FILLER = 85  # not 0, which a wrong kernel is likely to write, nor NaN, which `+
 
 class Failure(Exception):
     """Fails a case. The first line of its message is the reason, and the rest is evidence."""
-
-
-def claims_contractions(target: Target, device: torch.device) -> bool:
-    """Whether a compile would offer `target` the matrix products on this device."""
-    while isinstance(target, ByDevice) and device.type in target.targets:
-        target = target.targets[device.type]
-    # Any other object that acts as a target may be passing on the attributes of a built-in one.
-    return isinstance(target, Target) and target.claims_contractions
 
 
 class Guarded(Target):

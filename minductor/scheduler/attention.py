@@ -32,7 +32,7 @@ from ..ir.simplify import simplify
 from ..ir.symbols import ZERO, LoopVar, hint, linear_terms, loop_var, variables
 from ..ir.values import LoopBody
 from ..records import Decision, unique_origins
-from .contractions import loops_used, operands_of
+from .contractions import is_contraction, loops_used, operands_of
 from .dependencies import DependencyGraph
 from .fusion import Fusion
 from .legality import Refusal, match_loops, shared_accesses
@@ -208,6 +208,18 @@ def _loop_along(index: Expr, shared: Sequence[LoopVar]) -> LoopVar | None:
     """The loop in an index that is not shared, if it has one."""
     own = [var for var in variables(index) if isinstance(var, LoopVar) and var not in shared]
     return min(own, key=lambda var: var.name, default=None)
+
+
+def is_attention(plan: KernelPlan) -> bool:
+    """Whether `plan_attention` made this plan, and no target has since changed its products."""
+    if plan.kind != "attention" or len(plan.steps) < 2:
+        return False
+    for step in (plan.steps[0], plan.steps[-1]):
+        if not isinstance(step, Loop) or not is_contraction(step.steps):
+            return False
+        if step.start != 0 or step.stop != step.var.size:
+            return False
+    return True
 
 
 def plan_attention(

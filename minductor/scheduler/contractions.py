@@ -23,12 +23,13 @@ from dataclasses import dataclass
 
 from sympy import Expr
 
+from ..ir import ops
 from ..ir.layout import Buffer
 from ..ir.symbols import ONE, LoopVar, hint, variables
 from ..ir.values import LoopBody, Value, in_order
 from .legality import Refusal
 from .nests import LoopNest
-from .plan import KernelPlan, Loop, Step, bodies, loops_in
+from .plan import KernelPlan, Loop, Step, bodies, is_full_nest, loops_in, stores_in
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,28 @@ class Contraction:
     right: Value
     accumulator: Buffer  # the variable from which the epilogue loads the sum
     epilogue: LoopBody
+    node: str = ""  # the FX node whose sum it is, for a target to tag its own stores with
 
     @staticmethod
     def of(plan: KernelPlan) -> Contraction | None:
         """The parts of a plan that is a contraction, or None for any other plan."""
-        if plan.kind != "contraction":
+        # A copy of a plan keeps its `kind`, even if a target has changed its steps.
+        if plan.kind != "contraction" or len(plan.locals) != 1 or not is_contraction(plan.steps):
             return None
         return contraction_in(plan.outer, plan.steps)
+
+
+def is_contraction(steps: Sequence[Step]) -> bool:
+    """Whether these are the three steps at the top of this file."""
+    if [isinstance(step, Loop) for step in steps] != [False, True, False]:
+        return False
+    stores = stores_in(steps[:2])
+    if len(stores) != 2 or not is_full_nest(steps[1]):
+        return False
+    clear, add = stores
+    is_plain = clear.mask is None and add.mask is None and not add.buffer.layout.size
+    starts_at_zero = clear.buffer is add.buffer and clear.value is ops.constant(0, add.buffer.dtype)
+    return is_plain and starts_at_zero and add.mode == "sum" and add.value.op == "mul"
 
 
 def contraction_in(outer: Sequence[LoopVar], steps: Sequence[Step]) -> Contraction:
@@ -73,6 +89,7 @@ def contraction_in(outer: Sequence[LoopVar], steps: Sequence[Step]) -> Contracti
         right=right,
         accumulator=store.buffer,
         epilogue=epilogue,
+        node=store.node,
     )
 
 

@@ -27,6 +27,7 @@ import torch
 from sympy import Expr, sympify
 
 from ..ir import ops
+from ..ir.bounds import known_equal
 from ..ir.layout import Buffer
 from ..ir.lines import Line, belonging_to, block, indent, text_of
 from ..ir.printer import BodyPrinter, declaration, in_loops
@@ -84,6 +85,15 @@ def stores_in(steps: Sequence[Step]) -> list[Store]:
     for body in bodies(steps):
         stores += body.stores
     return stores
+
+
+def is_full_nest(step: Step) -> bool:
+    """Whether `step` is one body, inside any number of loops that run over their whole ranges."""
+    while isinstance(step, Loop):
+        if step.start != 0 or not known_equal(step.stop, step.var.size) or len(step.steps) != 1:
+            return False
+        (step,) = step.steps
+    return True
 
 
 def map_bodies(

@@ -178,9 +178,7 @@ def test_random_attention(seed, target):
     tolerance = {torch.float64: 1e-12, torch.float32: 2e-5, torch.float16: 1e-2}.get(dtype, 6e-2)
     trace = agree(function, [call(), call()], make_target(target, random), dynamic, tolerance)
     for graph in trace.graphs:
-        assert [kernel.plan.kind for kernel in graph.kernels].count("attention") == 1, [
-            d for d in graph.decisions if d.action == "refuse"
-        ]
+        assert [kernel.plan.kind for kernel in graph.kernels].count("attention") == 1
     assert not fallbacks(trace)
 
 

@@ -1,5 +1,7 @@
 """The CPU's rewrites of a product: each plan is right, and the last uses the whole processor."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,6 +9,7 @@ from support import check, kernels, whole
 
 import minductor
 from minductor.codegen.cpu.processor import AVX2, AVX512, NEON, host_processor
+from minductor.extend import Loop
 
 from .targets import Configured, Rewritten
 
@@ -39,6 +42,35 @@ def test_the_rewrites_can_be_switched_on_in_turn(target, switches, count):
 def test_without_tiling_a_product_is_an_ordinary_sum():
     trace = check(layer, whole(19, 13), whole(21, 13), contractions="generated", tiling=False)
     assert not {rewrite.name for rewrite in kernels(trace)[0].rewrites} & set(NAMES)
+
+
+@pytest.mark.parametrize("function", [layer, lambda x, y: (x @ y.t()).softmax(-1) @ y])
+def test_a_product_that_a_target_has_rewritten_is_an_ordinary_plan(function):
+    class Twice(Configured):
+        def optimise(self, plan, options):
+            return super().optimise(replace(plan, steps=in_halves(plan.steps)), options)
+
+    def in_halves(steps):
+        result = []
+        for step in steps:
+            if isinstance(step, Loop):
+                middle = int(step.stop) // 2
+                result += [replace(step, stop=middle), replace(step, start=middle)]
+            else:
+                result.append(step)
+        return tuple(result)
+
+    trace = check(function, whole(5, 6), whole(7, 6), target=Twice(), contractions="generated")
+    (kernel,) = kernels(trace)
+    assert kernel.plan.kind != "loops"
+    assert not {rewrite.name for rewrite in kernel.rewrites} & set(NAMES)
+
+
+def test_the_lines_that_multiply_belong_to_the_product():
+    trace = check(layer, whole(19, 13), whole(21, 13), contractions="generated")
+    lines = [line for line in kernels(trace)[0].lines if "fma(" in line.text]
+    assert lines
+    assert all("mm" in line.nodes and "relu" not in line.nodes for line in lines)
 
 
 def reasons_for(processor, rows, depth=768, columns=768):

@@ -163,7 +163,8 @@ PUBLIC_NAMES = {
         GROUPS Report Result check_target
     """,
     "minductor.extend": """
-        BAD_INDEX Buffer Decline FloorDiv FusionPolicy Indirect KernelCode KernelPlan Loop LoopBody
+        BAD_INDEX Buffer Contraction Decline FloorDiv FusionPolicy Indirect KernelCode KernelPlan Loop
+        LoopBody
         LoopNest Max MemoryDep Min ModularIndexing PatternRewrite Pointwise Reduction Refusal Store
         Target TensorBox Value View ZERO_DIVISION elementwise get_target index_text known_equal
         known_le make_fallback ops raise_fault register_target result_type

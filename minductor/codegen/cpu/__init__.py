@@ -6,6 +6,8 @@ does the same thing every time round. So a plan first goes through a few *rewrit
 plan to an equivalent plan, and only then does `emitter` print it. A rewrite returns a
 `PlanRewrite`, which holds the plan afterwards, and says whether it changed anything and why.
 
+A matrix product has rewrites of its own, in `products/`, which a first reading can skip.
+
 Inductor's CPU backend is `codegen/cpp.py`.
 """
 
@@ -19,6 +21,8 @@ import torch
 from ...lowering.choices import Choice, Workload
 from ...options import Options
 from ...runtime import jit
+from ...scheduler.attention import is_attention
+from ...scheduler.contractions import Contraction
 from ...scheduler.plan import KernelPlan
 from ..rewriting import applied
 from ..target import KernelCode, PlanRewrite, Target
@@ -66,9 +70,10 @@ class NumbaTarget(Target):
     def optimise(self, plan: KernelPlan, options: Options) -> KernelPlan:
         """Offer the plan to each rewrite in turn. One that would not help leaves it as it is."""
         config = self._configure(plan, options)
-        if plan.kind != "loops" and config.tiling:
-            rewrite = optimise_attention if plan.kind == "attention" else optimise_contraction
-            return [_record(made) for made in rewrite(plan, config)][-1]
+        if config.tiling and Contraction.of(plan):
+            return _record(*optimise_contraction(plan, config))
+        if config.tiling and is_attention(plan):
+            return _record(*optimise_attention(plan, config))
         plan = _record(merge_short_loop(plan, config))
         lanes = choose_lanes(plan, config)  # chosen early, since a sum in a lane is cut shorter
         plan = _record(cascade_sums(plan, config, lanes.wanted))
@@ -97,12 +102,12 @@ class NumbaTarget(Target):
         return rewrites
 
 
-def _record(rewrite: PlanRewrite) -> KernelPlan:
-    """Keep a rewrite for the trace, if a kernel is being emitted, and return the plan after it."""
+def _record(*made: PlanRewrite) -> KernelPlan:
+    """Keep rewrites for the trace, if a kernel is being emitted, and return the plan after them."""
     rewrites = _rewrites.get()
     if rewrites is not None:
-        rewrites.append(rewrite)
-    return rewrite.plan
+        rewrites += made
+    return made[-1].plan
 
 
 @functools.cache

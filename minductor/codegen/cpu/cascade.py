@@ -30,13 +30,12 @@ from ...ir.layout import Buffer
 from ...ir.symbols import ONE, ZERO, LoopVar, Min, hint
 from ...ir.values import LoopBody, ReductionType, Store
 from ...scheduler.nests import iterations
-from ...scheduler.plan import KernelPlan, Loop, Step, bodies, loops_in, stores_in
+from ...scheduler.plan import KernelPlan, Loop, Step, bodies, is_full_nest, loops_in, stores_in
 from ..rewriting import (
     Blocks,
     amount,
     applied,
     float_sums,
-    is_full_nest,
     names,
     skipped,
     substitute,

@@ -57,7 +57,7 @@ class VectorPrinter(NumbaPrinter):
         for access, slow in ((store.value, down), (store, across.var)):
             start = self.index(access.index.xreplace(corner))
             arguments += [access.buffer.name, start, self.index(linear_terms(access.index)[slow])]
-        return Line(self.vector_call("transpose", *arguments, down.size))
+        return Line(self.vector_call("transpose", *arguments, down.size), frozenset([store.node]))
 
     def name_repeated_sums(self, body: LoopBody) -> list[Line]:
         """The rows of a tile have nearly the same index, so what they share is given a name."""

@@ -30,7 +30,7 @@ from ...ir.provenance import on_behalf_of
 from ...ir.symbols import ZERO, LoopVar, hint
 from ...ir.values import LoopBody, Store, Value
 from ...scheduler.contractions import Contraction, loops_used
-from ...scheduler.plan import KernelPlan, Loop, bodies, stores_in
+from ...scheduler.plan import KernelPlan, Loop, bodies
 from ..rewriting import as_one_loop, substitute
 from .config import SHORTEST_DOT_SIDE, GpuConfig, next_power_of_2
 from .usual import is_usual
@@ -43,27 +43,15 @@ def objection_to_dot(plan: KernelPlan, config: GpuConfig) -> str | None:
     """Why a contraction must be an ordinary reduction, or None if it can use `tl.dot`."""
     if not config.tiling:
         return "the `tiling` option is off"
-    if not _is_still_a_product(plan):
-        return "another target has rewritten its sum"
     contraction = Contraction.of(plan)
-    assert contraction is not None
+    if contraction is None or not is_usual(plan):
+        return "another target has rewritten its sum"
     if contraction.row is None or contraction.column is None:
         return "it has only one row or one column, which would leave most of a block empty"
     is_narrow = any(load.dtype.itemsize < torch.float32.itemsize for load in _operand_loads(plan))
     if is_narrow and contraction.accumulator.dtype == torch.float64:
         return "Triton cannot compile a float64 `tl.dot` of what was loaded as 8 or 16 bits"
     return None
-
-
-def _is_still_a_product(plan: KernelPlan) -> bool:
-    """Whether it has a contraction's three steps. A changed copy of a plan keeps its `kind`."""
-    if [isinstance(step, Loop) for step in plan.steps] != [False, True, False]:
-        return False
-    stores = stores_in([plan.steps[1]])
-    if not is_usual(plan) or len(plan.locals) != 1 or len(stores) != 1:
-        return False
-    (store,) = stores
-    return store.mode == "sum" and store.value.op == "mul" and store.value.dtype.is_floating_point
 
 
 def _operand_loads(plan: KernelPlan) -> list[Value]:

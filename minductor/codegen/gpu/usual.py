@@ -24,7 +24,7 @@ from ...ir.layout import Buffer
 from ...ir.symbols import LoopVar
 from ...ir.values import Store, Value
 from ...scheduler.independence import is_independent
-from ...scheduler.plan import KernelPlan, Loop, Step, bodies, loops_in, stores_in
+from ...scheduler.plan import KernelPlan, Loop, Step, bodies, is_full_nest, loops_in, stores_in
 from ..rewriting import is_full_nest
 
 # The loads or the stores of one local, each with the step of the plan that makes it.

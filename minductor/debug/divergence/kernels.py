@@ -61,7 +61,7 @@ def check_loops(
     compilers = {"ir": unscheduled, "schedule": interpreted, "code": options}
     values = node_values(simplified, args)
     # Every trial generates just those products that the user's own target and options would.
-    chooser = functools.partial(choose, target, options)
+    chooser = functools.partial(choose, target, options, timings=[])
     for stage, settings in compilers.items():
         found = Trial(stage, settings, chooser, simplified, kind, args, values, tolerance).search()
         if found is not None:

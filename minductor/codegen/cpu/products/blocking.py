@@ -30,7 +30,7 @@ from ....ir.layout import Buffer, Layout
 from ....ir.simplify import simplify
 from ....ir.symbols import ZERO, LoopVar, Min, ceil_div, hint, loop_var
 from ....ir.values import LoopBody, ReductionType, Store, Value
-from ....scheduler.plan import KernelPlan, Loop, Step
+from ....scheduler.plan import KernelPlan, Loop, Step, map_bodies
 from ...rewriting import Blocks, substitute
 from .matrices import Matrices
 from .tilings import Tiling, round_up
@@ -76,7 +76,17 @@ class BlockedProduct:
             place = loop_var("place", self.sums.layout.numel)
             zero = Store(self.sums, place, ops.constant(0, self.sums.dtype))
             clear = Loop.over([place], (LoopBody((zero,)),))
-        return *clear, *Loop.over(self.depth.across, self.pack + self.multiply), *self.finish
+        runs = Loop.over(self.depth.across, self.pack + self.multiply)
+        return self.tagged(clear + runs + self.finish)
+
+    def tagged(self, steps: Sequence[Step]) -> tuple[Step, ...]:
+        """Mark the stores that rewrites have added as the product's work, for the explorer."""
+
+        def tag(old: LoopBody) -> list[Step]:
+            stores = [replace(store, node=store.node or self.matrices.node) for store in old.stores]
+            return [replace(old, stores=tuple(stores))]
+
+        return map_bodies(steps, tag)
 
     def plan(self, like: KernelPlan, batch: Sequence[LoopVar]) -> KernelPlan:
         shared, steps = share_rows(self.rows, self.tiling, self.one_block())

@@ -37,6 +37,7 @@ class Matrices:
     right: Value
     accumulator: Buffer
     epilogue: LoopBody
+    node: str  # the FX node whose sum it is
 
     @staticmethod
     def of(contraction: Contraction) -> Matrices:
@@ -50,7 +51,8 @@ class Matrices:
         left = ops.substitute(contraction.left, mapping)
         right = ops.substitute(contraction.right, mapping)
         epilogue = ops.rewrite(contraction.epilogue, mapping)
-        return Matrices(row, column, k, left, right, contraction.accumulator, epilogue)
+        accumulator, node = contraction.accumulator, contraction.node
+        return Matrices(row, column, k, left, right, accumulator, epilogue, node)
 
     def transposed(self) -> Matrices:
         """The same work, with rows as columns and columns as rows."""
@@ -58,7 +60,7 @@ class Matrices:
         mapping: dict[Expr, Expr] = {self.column: row, self.row: column}
         left, right = ops.substitute(self.right, mapping), ops.substitute(self.left, mapping)
         epilogue = ops.rewrite(self.epilogue, mapping)
-        return Matrices(row, column, self.k, left, right, self.accumulator, epilogue)
+        return Matrices(row, column, self.k, left, right, self.accumulator, epilogue, self.node)
 
     @property
     def stores_along_rows(self) -> bool:

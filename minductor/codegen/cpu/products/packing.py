@@ -63,7 +63,7 @@ def pack_right(product: BlockedProduct) -> BlockedProduct:
         steps = loop(k, product.depth.length, steps)
 
     if tiling.packs_once:
-        product = replace(product, pack_once=Loop.over(runs, steps))
+        product = replace(product, pack_once=product.tagged(Loop.over(runs, steps)))
     else:
         product = replace(product, pack=product.pack + steps)
     product = replace(product, right=lambda *at: ops.load(packed, place(*at)))
