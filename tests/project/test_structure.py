@@ -163,11 +163,10 @@ PUBLIC_NAMES = {
         GROUPS Report Result check_target
     """,
     "minductor.extend": """
-        BAD_INDEX Buffer Contraction Decline FloorDiv FusionPolicy Indirect KernelCode KernelPlan Loop
-        LoopBody
-        LoopNest Max MemoryDep Min ModularIndexing PatternRewrite Pointwise Reduction Refusal Store
-        Target TensorBox Value View ZERO_DIVISION elementwise get_target index_text known_equal
-        known_le make_fallback ops raise_fault register_target result_type
+        BAD_INDEX Buffer Contraction Decline FloorDiv FusionPolicy Indirect KernelCode KernelPlan
+        Loop LoopBody LoopNest Max MemoryDep Min ModularIndexing PatternRewrite Pointwise Reduction
+        Refusal Store Target TensorBox Value View ZERO_DIVISION elementwise get_target index_text
+        known_equal known_le make_fallback ops raise_fault register_target result_type
     """,
     "minductor.extend:ops": """
         acos acosh add and_ asin asinh atan atan2 atanh bitcast ceil check combine constant copysign

@@ -25,7 +25,6 @@ from ...ir.symbols import LoopVar
 from ...ir.values import Store, Value
 from ...scheduler.independence import is_independent
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies, is_full_nest, loops_in, stores_in
-from ..rewriting import is_full_nest
 
 # The loads or the stores of one local, each with the step of the plan that makes it.
 Loads = list[tuple[Step, Value]]
