@@ -1,7 +1,7 @@
 """A matrix product as a reduction
 
-minductor leaves matrix products to ATen, whose kernels are much faster than plain loops on large
-matrices. But nothing fuses with a call to ATen. When each element of the product is a short sum,
+minductor leaves small matrix products to ATen, and gives large ones loops of a special kind. But
+nothing fuses with a call to ATen. When each element of the product is a short sum,
 such as when points in space are rotated, plain loops that fuse can be the better choice.
 
 Lower `aten.mm`, the product of two matrices, to a `Reduction`. If the sum has more than 16 terms,

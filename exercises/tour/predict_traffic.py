@@ -8,7 +8,7 @@ def layer(x, weight):
     return torch.softmax(hidden + x, dim=-1)
 ```
 
-minductor does not generate matrix products. It leaves `@` to ATen, which reads both operands from
+The matrices are small, so minductor leaves their product to ATen, which reads both operands from
 memory and writes its result there. Without compiling `layer`, predict how many kernels minductor
 will generate, and how many matrices will be read or written in all, by the kernels and by ATen.
 """

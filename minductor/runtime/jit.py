@@ -45,11 +45,7 @@ def host() -> tuple[str, str, str]:
 def _new_machine() -> llvm.TargetMachine:
     """LLVM's code generator for this processor."""
     triple, processor, features = host()
-    import os
-
-    if "+avx512f" in features and not os.environ.get(
-        "P256"
-    ):  # LLVM would use only half of each vector
+    if "+avx512f" in features:  # or else LLVM would use only half of each vector register
         features += ",-prefer-256-bit"
     target = llvm.Target.from_triple(triple)
     return target.create_target_machine(processor, features, opt=2, jit=True)

@@ -20,6 +20,7 @@ from ..processor import Processor
 MIN_WORK = 1 << 19
 ROWS_OF_WORK = 8  # a product with fewer rows takes about as long, since it waits for memory
 MIN_SIDE = 16  # a result that is shorter both ways cannot fill a vector
+SMALL_MATRIX_SIDE = 64  # a square of float32 is then 16 KiB, and stays in the first-level cache
 SHORT_SIDE = 32  # up to this, a product gains too little from MKL's own packing to repay it
 SHORT_SIDE_IN_A_BATCH = 128
 MAX_KEYS = 2048  # longer rows of scores, for a block of queries, do not stay in the cache
@@ -61,7 +62,9 @@ def choose_on_cpu(workload: Workload, processor: Processor) -> Choice:
 
 
 def _choose_product(workload: Workload, processor: Processor) -> Choice:
-    shortest = min(workload.rows, workload.columns, workload.depth)
+    shortest, middle, _ = sorted([workload.rows, workload.columns, workload.depth])
+    if workload.batch == 1 and middle <= SMALL_MATRIX_SIDE:
+        return Choice(False, "one operand is so small that MKL needs no blocks for it")
     if not processor.suits_mkl:
         return Choice(True, "MKL is not at its best on this processor")
     if shortest <= SHORT_SIDE:
