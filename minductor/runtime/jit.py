@@ -11,10 +11,12 @@ C signature, so one launcher serves them all; no time is spent on Python wrapper
 file can be cached. Inductor runs a C++ compiler here instead, from `codecache.py`.
 """
 
+import contextlib
 import functools
+import gc
 import operator
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -94,6 +96,19 @@ def _typing_context() -> typing.Context:
     return _RememberingTypes()
 
 
+@contextlib.contextmanager
+def _without_collecting_garbage() -> Iterator[None]:
+    """Numba makes so many objects that Python would stop to search all of PyTorch's for garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting_garbage()
 def to_llvm(function: Callable[..., int], signature: Sequence[types.Type], entry: str) -> str:
     """Return LLVM IR for a kernel, with a C function named `entry` by which to call it."""
     flags = compiler.Flags()

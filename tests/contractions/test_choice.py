@@ -40,6 +40,8 @@ def workload(rows, columns, depth, kind="product", dtype=torch.float32, batch=1,
         (workload(1, 8192, 64, "attention"), [ZEN, AVX2, AVX512, AMX]),
         (workload(144, 3136, 9, "depthwise", row_of_pixels=56), [ZEN, AVX2, AVX512, AMX]),
         (workload(144, 3136, 9, "depthwise", row_of_pixels=1), []),
+        (workload(512, 784, 128, "convolution"), [ZEN, AVX2, AVX512, AMX]),
+        (workload(512, 49, 2048, "convolution"), []),
         (workload(144, 3136, 49, "depthwise", row_of_pixels=56), []),
     ],
 )

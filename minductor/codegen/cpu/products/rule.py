@@ -25,6 +25,7 @@ SHORT_SIDE = 32  # up to this, a product gains too little from MKL's own packing
 SHORT_SIDE_IN_A_BATCH = 128
 MAX_KEYS = 2048  # longer rows of scores, for a block of queries, do not stay in the cache
 MAX_CAUSAL_KEYS = 1024  # with more, ATen saves over a quarter of the work by skipping some
+MAX_CHANNELS = 128  # on the narrower side of a 1 x 1 convolution
 MAX_DEPTHWISE_WINDOW = 9
 MIN_DEPTHWISE_ROW = 28  # pixels. A shorter row spends its time at its edges
 
@@ -56,7 +57,7 @@ def choose_on_cpu(workload: Workload, processor: Processor) -> Choice:
         case "attention":
             return _choose_attention(workload)
         case "convolution":
-            return Choice(True, "oneDNN would first copy its operands into other layouts")
+            return _choose_convolution(workload)
         case "depthwise":
             return _choose_depthwise(workload)
 
@@ -82,6 +83,13 @@ def _choose_attention(workload: Workload) -> Choice:
     if workload.is_causal and workload.columns > MAX_CAUSAL_KEYS:
         return Choice(False, "ATen skips the blocks of keys that a causal mask hides")
     return Choice(True, "its rows of scores stay in the cache")
+
+
+def _choose_convolution(workload: Workload) -> Choice:
+    # A network's layers mostly differ in size, so each would need a compile of its own.
+    if min(workload.rows, workload.depth) > MAX_CHANNELS:
+        return Choice(False, "with so many channels, it would gain too little to repay its compile")
+    return Choice(True, "oneDNN would first copy its operands into other layouts")
 
 
 def _choose_depthwise(workload: Workload) -> Choice:
