@@ -24,7 +24,7 @@ from sympy import Expr
 
 from ..ir.bounds import known_equal
 from ..ir.layout import Buffer
-from ..ir.symbols import ZERO, LoopVar, Var, cached, hint, index_text, linear_terms, variables
+from ..ir.symbols import ZERO, LoopVar, cached, hint, index_text, linear_terms, variables
 from ..ir.values import Value, in_order, indirect_variables
 
 WRITE_WEIGHT = 1.5  # to write out of order costs more than to read out of order
@@ -77,18 +77,18 @@ def _stride_with_lookups(index: Expr, var: LoopVar) -> int:
     """
     distance = stride(index, var)
     for looked_up in indirect_variables(index):
-        if var in loops_behind(looked_up.value):
+        if var in loops_used(looked_up.value):
             distance += stride(index, looked_up)
     return distance
 
 
-def loops_behind(value: Value) -> set[Var]:
-    """The variables that `value` depends on, through any index in its formula."""
-    found: set[Var] = set()
+def loops_used(value: Value) -> set[LoopVar]:
+    """The loops on which a value depends."""
+    used: set[LoopVar] = set()
     for part in in_order([value]):
         if part.index is not None:
-            found.update(variables(part.index))
-    return found
+            used.update(var for var in variables(part.index) if isinstance(var, LoopVar))
+    return used
 
 
 def in_memory_order(loops: Sequence[LoopVar], accesses: Sequence[MemoryDep]) -> list[LoopVar]:

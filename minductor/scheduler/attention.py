@@ -32,7 +32,8 @@ from ..ir.simplify import simplify
 from ..ir.symbols import ZERO, LoopVar, hint, linear_terms, loop_var, variables
 from ..ir.values import LoopBody
 from ..records import Decision, unique_origins
-from .contractions import is_contraction, loops_used, operands_of
+from .accesses import loops_used
+from .contractions import is_contraction, operands_of
 from .dependencies import DependencyGraph
 from .fusion import Fusion
 from .legality import Refusal, match_loops, shared_accesses

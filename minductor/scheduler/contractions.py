@@ -25,8 +25,9 @@ from sympy import Expr
 
 from ..ir import ops
 from ..ir.layout import Buffer
-from ..ir.symbols import ONE, LoopVar, hint, variables
-from ..ir.values import LoopBody, Value, in_order
+from ..ir.symbols import ONE, LoopVar, hint
+from ..ir.values import LoopBody, Value
+from .accesses import loops_used
 from .legality import Refusal
 from .nests import LoopNest
 from .plan import KernelPlan, Loop, Step, bodies, is_full_nest, loops_in, stores_in
@@ -91,15 +92,6 @@ def contraction_in(outer: Sequence[LoopVar], steps: Sequence[Step]) -> Contracti
         epilogue=epilogue,
         node=store.node,
     )
-
-
-def loops_used(value: Value) -> set[LoopVar]:
-    """The loops on which a value depends."""
-    used: set[LoopVar] = set()
-    for part in in_order([value]):
-        if part.index is not None:
-            used.update(var for var in variables(part.index) if isinstance(var, LoopVar))
-    return used
 
 
 def _row_and_column(

@@ -1,5 +1,6 @@
 """The CPU's rewrites of a product: each plan is right, and the last uses the whole processor."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -99,6 +100,14 @@ def reasons_for(processor, rows, depth=768, columns=768):
 )
 def test_the_tile_suits_the_processor(processor, rows, tile):
     assert tile in reasons_for(processor, rows)["register tiling"]
+
+
+def test_blocks_leave_room_for_a_symbolic_size_to_grow():
+    x = whole(4, 64)
+    torch._dynamo.mark_dynamic(x, 0)
+    trace = minductor.explain(layer, x, whole(256, 64), options={"contractions": "generated"})
+    blocking = kernels(trace)[0].rewrites[0].reason
+    assert min(map(int, re.search(r"(\d+) x (\d+)", blocking).groups())) >= 32
 
 
 def test_with_few_rows_the_weight_is_read_where_it_is():

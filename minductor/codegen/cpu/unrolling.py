@@ -18,7 +18,7 @@ from sympy import Integer
 
 from ...ir import ops
 from ...ir.values import indirect_variables
-from ...scheduler.accesses import loops_behind, stride
+from ...scheduler.accesses import loops_used, stride
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies
 from ..rewriting import amount, applied, is_flat, is_innermost, skipped, substitute
 from ..target import PlanRewrite
@@ -90,7 +90,7 @@ def _is_cheap_lookup(loop: Loop) -> bool:
         work += sum(ops.cost(value) for value in body.values)
         for load in body.loads:
             rows = [var.value for var in indirect_variables(load.index)]
-            is_one_row = all(loop.var not in loops_behind(row) for row in rows)
+            is_one_row = all(loop.var not in loops_used(row) for row in rows)
             if rows and is_one_row and stride(load.index, loop.var) == 1:
                 reads_a_row = True
     return reads_a_row and work < WORTH_GATHERING

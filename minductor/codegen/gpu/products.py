@@ -29,7 +29,8 @@ from ...ir.layout import Buffer
 from ...ir.provenance import on_behalf_of
 from ...ir.symbols import ZERO, LoopVar, hint
 from ...ir.values import LoopBody, Store, Value
-from ...scheduler.contractions import Contraction, loops_used
+from ...scheduler.accesses import loops_used
+from ...scheduler.contractions import Contraction
 from ...scheduler.plan import KernelPlan, Loop, bodies
 from ..rewriting import as_one_loop, substitute
 from .config import SHORTEST_DOT_SIDE, GpuConfig, next_power_of_2

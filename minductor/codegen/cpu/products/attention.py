@@ -3,12 +3,12 @@
 The scheduler's plan takes one query through a product, some passes along its row of scores, and a
 second product. But a product is fast only if each key that it loads serves many queries:
 
-    for query in range(512):                pack the keys, and pack the values
-        scores[:] = q[query] @ k.T          for block in range(8):
-        weights[:] = softmax(scores)   ->       scores[:, :] = q[block's 64 queries] @ k.T
-        out[query] = weights @ v                for row in range(64):
+    for query in range(480):                pack the keys, and pack the values
+        scores[:] = q[query] @ k.T          for block in range(10):
+        weights[:] = softmax(scores)   ->       scores[:, :] = q[block's 48 queries] @ k.T
+        out[query] = weights @ v                for row in range(48):
                                                     weights[row, :] = softmax(scores[row])
-                                                out[block's 64 queries] = weights @ v
+                                                out[block's 48 queries] = weights @ v
 
 The locals that one part leaves for the next gain a dimension, with a row for each query of the
 block. Each product then has the same rewrites as one that stands alone.
@@ -26,7 +26,8 @@ from ....ir.bounds import known_le
 from ....ir.layout import Buffer, Layout
 from ....ir.symbols import ONE, ZERO, LoopVar, hint, loop_var
 from ....ir.values import LoopBody
-from ....scheduler.contractions import Contraction, contraction_in, loops_used
+from ....scheduler.accesses import loops_used
+from ....scheduler.contractions import Contraction, contraction_in
 from ....scheduler.nests import iterations
 from ....scheduler.plan import KernelPlan, Loop, Step, bodies, map_bodies, move_locals
 from ...rewriting import Blocks, substitute

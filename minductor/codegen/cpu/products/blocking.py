@@ -129,13 +129,13 @@ def in_blocks(
             matrices.right, {matrices.k: depth.start + k, matrices.column: column}
         )
 
-    # The sums have room for whole tiles, and for whole vectors each way.
-    height, width = (
-        Integer(round_up(tiling.block_rows, tiling.lanes)),
-        Integer(tiling.block_columns),
-    )
+    # The sums have room for whole tiles, and if they will be transposed, for whole squares.
+    height = tiling.block_rows
+    if not (tiling.along_depth or matrices.stores_along_rows):
+        height = round_up(height, tiling.lanes)
     is_by_columns = tiling.along_depth and not matrices.stores_along_rows
-    layout = Layout.dense([height, width], order=[1, 0] if is_by_columns else [0, 1])
+    size = [Integer(height), Integer(tiling.block_columns)]
+    layout = Layout.dense(size, order=[1, 0] if is_by_columns else [0, 1])
     sums = replace(matrices.accumulator, name=f"sums{suffix}", layout=layout)
     if hint(matrices.k.size) > MAX_FLOAT32_TERMS:
         sums = replace(sums, dtype=torch.float64)

@@ -25,7 +25,7 @@ SHORT_SIDE = 32  # up to this, a product gains too little from MKL's own packing
 SHORT_SIDE_IN_A_BATCH = 128
 MAX_KEYS = 2048  # longer rows of scores, for a block of queries, do not stay in the cache
 MAX_CAUSAL_KEYS = 1024  # with more, ATen saves over a quarter of the work by skipping some
-MAX_CHANNELS = 128  # on the narrower side of a 1 x 1 convolution
+MAX_CHANNELS = 256  # on the narrower side of a 1 x 1 convolution
 MAX_DEPTHWISE_WINDOW = 9
 MIN_DEPTHWISE_ROW = 28  # pixels. A shorter row spends its time at its edges
 

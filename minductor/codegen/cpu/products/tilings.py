@@ -28,6 +28,7 @@ MAX_DOT_COLUMNS = 16  # more would fill vectors by themselves
 LOWER_BLOCKS = 2.5  # where there are several blocks of rows, they are this many times lower
 MAX_STRETCH = 4  # how many times wider, and shallower, the block of a product with few rows may be
 STRETCH_IN_PLACE = 16  # the same, if `right` is not packed
+LEAST_SYMBOLIC_BLOCK = 32  # with fewer rows or columns, a product would wait for memory
 
 # Rough costs, in cycles.
 PER_CYCLE = 2  # how many multiply-adds a processor starts in one, and how many loads
@@ -79,7 +80,9 @@ class Facts:
     left_runs_along_depth: bool
     right_runs_along_depth: bool
     right_has_vectors: bool  # whether it can be read where it is, in vectors along a row
-    exact_columns: bool  # whether `columns` is the same in every call
+    exact_rows: bool  # whether `rows` is the same in every call, and the next two likewise
+    exact_columns: bool
+    exact_depth: bool
     stores_along_rows: bool
 
     @staticmethod
@@ -97,7 +100,9 @@ class Facts:
             left_runs_along_depth=runs_along(left, k, matrices.row),
             right_runs_along_depth=runs_along(matrices.right, k, matrices.column),
             right_has_vectors=loads_as_vectors(matrices.right, matrices.column),
+            exact_rows=matrices.row.size.is_Integer,
             exact_columns=matrices.column.size.is_Integer,
+            exact_depth=k.size.is_Integer,
             stores_along_rows=matrices.stores_along_rows,
         )
 
@@ -172,16 +177,26 @@ def _with_blocks(
         widest, deepest = widest * stretch, max(deepest // stretch, 1)
     threads_for_columns = math.ceil(config.threads / (shares * facts.batch))
     column_blocks = round_up(math.ceil(facts.columns / widest), threads_for_columns)
-    depth_blocks = math.ceil(facts.depth / deepest)
+
+    height = math.ceil(rows_in_share / row_blocks)
+    width = math.ceil(facts.columns / column_blocks)
+    depth = math.ceil(facts.depth / math.ceil(facts.depth / deepest))
+    # A symbolic size that was small when traced may be large in a later call.
+    if not facts.exact_rows and shares == 1:
+        height = max(height, min(LEAST_SYMBOLIC_BLOCK, config.block_rows))
+    if not facts.exact_columns and column_blocks == 1:
+        width = max(width, min(LEAST_SYMBOLIC_BLOCK, config.block_columns))
+    if not facts.exact_depth:
+        depth = max(depth, min(deepest, config.block_depth))
     return Tiling(
         is_transposed=facts.is_transposed,
         along_depth=along_depth,
         lanes=facts.lanes,
         tile_rows=rows,
         tile_columns=columns,
-        block_rows=round_up(math.ceil(rows_in_share / row_blocks), rows),
-        block_columns=round_up(math.ceil(facts.columns / column_blocks), columns),
-        block_depth=round_up(math.ceil(facts.depth / depth_blocks), facts.lanes),
+        block_rows=round_up(height, rows),
+        block_columns=round_up(width, columns),
+        block_depth=round_up(depth, facts.lanes),
         row_shares=shares,
         packs_once=row_blocks > 1,
         packs_right=packs_right,
