@@ -50,4 +50,4 @@ def test_only_a_library_kernel_is_known_to_keep_nothing(attend, left_to_aten, is
     trace = check(lambda q: attend(q * 2, q, q) + 1, q, left_to_aten=left_to_aten)
     call = calls_in(trace)[-1]
     assert call.may_keep_operands is not is_library
-    assert ("tuned library kernel" in call.reason) is is_library
+    assert (call.reason == "it has no lowering") is not is_library
