@@ -40,6 +40,15 @@ def test_the_rewrites_can_be_switched_on_in_turn(target, switches, count):
         assert [rewrite.name for rewrite in kernel.rewrites if rewrite.applied] == NAMES[:count]
 
 
+@pytest.mark.parametrize("rows", [1, 20])
+@pytest.mark.parametrize("target", [Rewritten, pytest.param(Configured, marks=pytest.mark.slow)])
+def test_an_operand_may_be_a_constant(target, rows):
+    def sums(x):
+        return x @ x.new_ones(40, 3), x.new_full((3, rows), 2) @ x
+
+    check(sums, whole(rows, 40), target=target(), contractions="generated")
+
+
 def test_without_tiling_a_product_is_an_ordinary_sum():
     trace = check(layer, whole(19, 13), whole(21, 13), contractions="generated", tiling=False)
     assert not {rewrite.name for rewrite in kernels(trace)[0].rewrites} & set(NAMES)

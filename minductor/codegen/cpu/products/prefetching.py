@@ -65,7 +65,8 @@ def prefetch_next_tile(product: BlockedProduct, row_tile: LoopVar, k: Expr) -> t
     """For a tile that runs along the depth: a prefetch for each row of the next tile."""
     matrices, rows = product.matrices, product.tiling.tile_rows
     left = main_load(matrices.left)
-    assert left is not None
+    if left is None:  # it is a constant
+        return ()
     steps: tuple[Step, ...] = ()
     for number in range(rows):
         row = product.rows.start + rows * (row_tile + 1) + number
