@@ -83,8 +83,8 @@ def test_the_lines_that_multiply_belong_to_the_product():
     assert all("mm" in line.nodes and "relu" not in line.nodes for line in lines)
 
 
-def reasons_for(processor, rows, depth=768, columns=768):
-    """The reason for each rewrite, which takes no compile."""
+def code_for(processor, rows, depth=768, columns=768):
+    """The kernel of a layer, which is printed but not compiled."""
     args = torch.empty(rows, depth), torch.empty(columns, depth)
     plans = []
 
@@ -94,8 +94,16 @@ def reasons_for(processor, rows, depth=768, columns=768):
             return minductor.extend.KernelCode.calling(lambda *_: None, plan, "")
 
     minductor.explain(layer, *args, options={"target": Collecting(), "contractions": "generated"})
-    code = Configured(processor=processor, threads=2).emit(plans[0], minductor.Options())
-    return {rewrite.name: rewrite.reason for rewrite in code.rewrites}
+    return Configured(processor=processor, threads=2).emit(plans[0], minductor.Options())
+
+
+def reasons_for(processor, rows):
+    return {rewrite.name: rewrite.reason for rewrite in code_for(processor, rows).rewrites}
+
+
+@pytest.mark.parametrize(("rows", "prefetches"), [(1, True), (16, True), (64, True), (576, False)])
+def test_a_weight_that_is_used_by_few_rows_is_prefetched(rows, prefetches):
+    assert ("prefetch(in_weight" in code_for(AVX2, rows).source) == prefetches
 
 
 @pytest.mark.parametrize(

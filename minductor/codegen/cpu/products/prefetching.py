@@ -29,7 +29,7 @@ MAX_USES = 128  # of each element. With more, the wait is short beside the work,
 
 
 def prefetch_next_block(
-    product: BlockedProduct, row_tile: LoopVar, column_tile: LoopVar, k: LoopVar
+    product: BlockedProduct, row_tile: Expr, column_tile: Expr, k: LoopVar
 ) -> tuple[Step, ...]:
     """One prefetch, which over the tiles of a block covers the larger operand's next block."""
     matrices, tiling = product.matrices, product.tiling
@@ -61,7 +61,7 @@ def prefetch_next_block(
     return _prefetch(left, {matrices.k: next_k, matrices.row: row})
 
 
-def prefetch_next_tile(product: BlockedProduct, row_tile: LoopVar, k: Expr) -> tuple[Step, ...]:
+def prefetch_next_tile(product: BlockedProduct, row_tile: Expr, k: Expr) -> tuple[Step, ...]:
     """For a tile that runs along the depth: a prefetch for each row of the next tile."""
     matrices, rows = product.matrices, product.tiling.tile_rows
     left = main_load(matrices.left)

@@ -38,10 +38,16 @@ def tile_in_registers(product: BlockedProduct, prefetches: bool) -> BlockedProdu
     column_tile, column_tiles = tiles_of(product.columns, tiling.tile_columns)
     lane = loop_var("lane", Integer(tiling.lanes if tiling.along_depth else tiling.tile_columns))
     one_tile = _along_depth if tiling.along_depth else _along_rows
-    variables, steps = one_tile(product, row_tile, column_tile, lane, prefetches)
+    # A block that is one tile high, or one tile wide, needs no loop that way.
+    down = ZERO if row_tile.size == 1 else row_tile
+    across = ZERO if column_tile.size == 1 else column_tile
+    variables, steps = one_tile(product, down, across, lane, prefetches)
+    for var, count in ((column_tile, column_tiles), (row_tile, row_tiles)):
+        if var.size != 1:
+            steps = (Loop(var, ZERO, simplify(count), steps),)
     return replace(
         product,
-        multiply=loop(row_tile, row_tiles, loop(column_tile, column_tiles, steps)),
+        multiply=steps,
         is_cleared=_how_to_store(product) is not None,
         locals=(*product.locals, *variables),
         lanes=product.lanes | {lane},
@@ -62,8 +68,8 @@ def _left(product: BlockedProduct, row: Expr, k: Expr) -> Value:
 
 def _along_rows(
     product: BlockedProduct,
-    row_tile: LoopVar,
-    column_tile: LoopVar,
+    row_tile: Expr,
+    column_tile: Expr,
     lane: LoopVar,
     prefetches: bool,
 ) -> tuple[list[Buffer], tuple[Step, ...]]:
@@ -86,8 +92,8 @@ def _along_rows(
 
 def _along_depth(
     product: BlockedProduct,
-    row_tile: LoopVar,
-    column_tile: LoopVar,
+    row_tile: Expr,
+    column_tile: Expr,
     lane: LoopVar,
     prefetches: bool,
 ) -> tuple[list[Buffer], tuple[Step, ...]]:
