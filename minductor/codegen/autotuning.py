@@ -42,6 +42,7 @@ from ..scheduler.contractions import Contraction
 from ..scheduler.nests import iterations
 from ..scheduler.schedule import Schedule, schedule
 from .cpu import NumbaTarget
+from .cpu.products.matrices import Matrices
 from .cpu.products.rewrites import all_tilings
 from .cpu.products.rule import is_too_small
 from .gpu import TritonTarget
@@ -158,7 +159,8 @@ def _ways(trial: Trial, target: Target, options: Options, workload: Workload) ->
         for plan in plans.kernels:
             if contraction := Contraction.of(plan):
                 batch = hint(iterations(contraction.batch))
-                tilings = all_tilings(contraction, batch, target._configure(plan, options))
+                config = target._configure(plan, options)
+                tilings = all_tilings(Matrices.of(contraction), batch, config)
                 tiles = _varied([tiling.tile for tiling in tilings])
                 return [ATEN, *(Way(generates=True, tile=tile) for tile in tiles)]
     return [ATEN, generated]

@@ -131,7 +131,7 @@ def in_blocks(
 
     # The sums have room for whole tiles, and if they will be transposed, for whole squares.
     height = tiling.block_rows
-    if not (tiling.along_depth or matrices.stores_along_rows):
+    if tiling.transposes_sums:
         height = round_up(height, tiling.lanes)
     is_by_columns = tiling.along_depth and not matrices.stores_along_rows
     size = [Integer(height), Integer(tiling.block_columns)]

@@ -33,15 +33,14 @@ def best_tiling(
     contraction: Contraction, batch: int, config: CpuConfig, tile: Tile | None = None
 ) -> tuple[Matrices, Tiling]:
     """Choose the order of a contraction's operands, and a tiling: with `tile`, if any has it."""
-    ranked = all_tilings(contraction, batch, config)
-    tiling = next((tiling for tiling in ranked if tiling.tile == tile), ranked[0])
     matrices = Matrices.of(contraction)
+    ranked = all_tilings(matrices, batch, config)
+    tiling = next((tiling for tiling in ranked if tiling.tile == tile), ranked[0])
     return (matrices.transposed() if tiling.is_transposed else matrices), tiling
 
 
-def all_tilings(contraction: Contraction, batch: int, config: CpuConfig) -> list[Tiling]:
+def all_tilings(matrices: Matrices, batch: int, config: CpuConfig) -> list[Tiling]:
     """The tilings for both orders of a contraction's operands, the most promising first."""
-    matrices = Matrices.of(contraction)
     transposed = matrices.transposed()
     orders = Facts.of(matrices, False, batch, config), Facts.of(transposed, True, batch, config)
     return tilings(orders, config)
@@ -84,7 +83,7 @@ def _pack(product: BlockedProduct, config: CpuConfig, reasons: list[str]) -> Blo
     else:
         reasons.append("the left one is packed, since it has a prologue or is stored by columns")
         product = pack_left(product)
-    if not (tiling.along_depth or matrices.stores_along_rows):
+    if tiling.transposes_sums:
         reasons.append("the sums are transposed for the epilogue")
         product = transpose_sums(product)
     return product

@@ -56,6 +56,7 @@ class Tiling:
     block_columns: int
     block_depth: int
     row_shares: int  # threads share the blocks of columns, and this many runs of blocks of rows
+    transposes_sums: bool  # whether vectors run along a row, but the epilogue down a column
     packs_once: bool  # whether such a run has several blocks, which one packing can serve
     packs_right: bool  # or else the right operand is read where it is, like the left
     packs_all_columns: bool = False  # whether that packing is of every block of columns, too
@@ -198,6 +199,7 @@ def _with_blocks(
         block_columns=round_up(width, columns),
         block_depth=round_up(depth, facts.lanes),
         row_shares=shares,
+        transposes_sums=not (along_depth or facts.stores_along_rows),
         packs_once=row_blocks > 1,
         packs_right=packs_right,
     )
@@ -224,7 +226,7 @@ def _cycles(facts: Facts, tiling: Tiling, threads: int) -> float:
     if facts.right_runs_along_depth != tiling.along_depth:
         right_cost += TRANSPOSE
     cycles += facts.depth * (rows * left_cost + columns * right_cost)
-    if not (tiling.along_depth or facts.stores_along_rows):
+    if tiling.transposes_sums:
         cycles += rows * columns * (TRANSPOSE + SHORT_RUNS)
     return steps * cycles
 
