@@ -11,24 +11,19 @@ C signature, so one launcher serves them all; no time is spent on Python wrapper
 file can be cached. Inductor runs a C++ compiler here instead, from `codecache.py`.
 """
 
-import contextlib
 import functools
-import gc
-import operator
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import types
-from numba.core import compiler, typing
+from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
-from numba.core.registry import cpu_target
+
+from . import shortcuts
 
 lock = threading.RLock()  # LLVM's context and the engine below are shared by all threads
-
-ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)
 
 WORD = ir.IntType(64)
 # The C signature of every kernel: int64 entry(int64 *arguments, int64 start, int64 stop).
@@ -71,44 +66,7 @@ class _Unoptimised(JITCodeLibrary):
         self.module = module
 
 
-class _RememberingTypes(typing.Context):
-    """Answers Numba's questions about types, and works out each answer only once.
-
-    Numba asks what type every `+` and `*` gives, and searches all its overloads each time. That
-    would be half the time of a kernel's compile.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.answers: dict[Hashable, Any] = {}
-
-    def resolve_function_type(self, function: Any, args: Any, kws: Any) -> Any:
-        if function in ARITHMETIC:  # `768 * i` has the same type as any other `int64 * i`
-            args = [types.unliteral(kind) for kind in args]
-        question = function, tuple(args), tuple(dict(kws).items())
-        if question not in self.answers:
-            self.answers[question] = super().resolve_function_type(function, args, kws)
-        return self.answers[question]
-
-
-@functools.cache
-def _typing_context() -> typing.Context:
-    return _RememberingTypes()
-
-
-@contextlib.contextmanager
-def _without_collecting_garbage() -> Iterator[None]:
-    """Numba makes so many objects that Python would stop to search all of PyTorch's for garbage."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collecting_garbage()
+@shortcuts.without_collecting_garbage()
 def to_llvm(function: Callable[..., int], signature: Sequence[types.Type], entry: str) -> str:
     """Return LLVM IR for a kernel, with a C function named `entry` by which to call it."""
     flags = compiler.Flags()
@@ -116,10 +74,10 @@ def to_llvm(function: Callable[..., int], signature: Sequence[types.Type], entry
     flags.no_rewrites = True  # they concern arrays, which kernels do not use
     flags.error_model = "numpy"  # dividing by zero raises nothing
     flags.noalias = True  # no buffer overlaps one that is written, so loops vectorise unchecked
-    context = cpu_target.target_context
+    context = shortcuts.target_context()
     library = _Unoptimised(context.codegen(), entry)
     result = compiler.compile_extra(
-        _typing_context(), context, function, signature, types.int64, flags, {}, library
+        context.typing_context, context, function, signature, types.int64, flags, {}, library
     )
     kernel = library.module.get_global(result.fndesc.mangled_name)
     kernel.linkage = "internal"
