@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.nn.functional as F
-from support import check, kernels, whole
+from support import check, kernels, recording, whole
 
 import minductor
 from minductor.codegen.cpu.processor import AVX2, AVX512, NEON, host_processor
@@ -83,9 +83,27 @@ def test_the_lines_that_multiply_belong_to_the_product():
     assert all("mm" in line.nodes and "relu" not in line.nodes for line in lines)
 
 
+@pytest.mark.parametrize("depth", [1, 5])
+@pytest.mark.parametrize("target", [Rewritten, Configured])
+def test_few_rows_read_the_right_operand_in_place_whatever_its_width(target, depth):
+    chosen = target(processor=NEON, threads=2, block_columns=4, block_depth=64)
+    options = {"target": chosen, "contractions": "generated"}
+    compiled = torch.compile(lambda x, y: (x @ y).relu(), backend=minductor, options=options)
+    with recording() as trace:
+        for columns in (259, 256, 131, 3):  # the first is compiled for, and the rest are symbolic
+            x, y = whole(2, depth + 1), whole(depth + 1, columns)
+            assert torch.equal(compiled(x, y), (x @ y).relu())
+    if target is Configured:
+        reasons = [kernel.rewrites[1].reason for kernel in kernels(trace)]
+        assert ["is not packed" in reason for reason in reasons] == [True, True]
+
+
 def code_for(processor, rows, depth=768, columns=768):
+    return code_of(processor, torch.empty(rows, depth), torch.empty(columns, depth))
+
+
+def code_of(processor, *args):
     """The kernel of a layer, which is printed but not compiled."""
-    args = torch.empty(rows, depth), torch.empty(columns, depth)
     plans = []
 
     class Collecting(Configured):
@@ -104,6 +122,23 @@ def reasons_for(processor, rows):
 @pytest.mark.parametrize(("rows", "prefetches"), [(1, True), (16, True), (64, True), (576, False)])
 def test_a_weight_that_is_used_by_few_rows_is_prefetched(rows, prefetches):
     assert ("prefetch(in_weight" in code_for(AVX2, rows).source) == prefetches
+
+
+def test_a_weight_that_is_stored_by_rows_is_prefetched():
+    code = code_of(AVX2, torch.empty(64, 768), torch.empty(768, 768).t())
+    assert "prefetch(in_weight" in code.source
+
+
+@pytest.mark.parametrize(("depth", "prefetches"), [(64, True), (768, False)])
+def test_a_large_result_of_short_sums_is_prefetched(depth, prefetches):
+    assert ("prefetch(buf" in code_for(AVX2, 1024, depth).source) == prefetches
+
+
+@pytest.mark.parametrize("depth", [512, 100_000])
+def test_a_packed_copy_does_not_grow_with_the_depth_for_ever(depth):
+    x, weight = torch.empty(depth, 1024).t(), torch.empty(depth, 1024).t()  # as in a gradient
+    plan = code_of(AVX2, x, weight).rewrites[-1].plan
+    assert max(local.layout.numel for local in plan.locals) * 4 <= 2 << 20
 
 
 @pytest.mark.parametrize(

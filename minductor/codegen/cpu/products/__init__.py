@@ -8,7 +8,8 @@ element many times, so the aim is to do that while the element is close at hand.
     packing       copies that part into the order in which it will be read
     registers     keeps a tile of sums in registers
     prefetching   asks for the next part ahead of time
-    tilings       chooses the sizes of all these
+    tilings       lists the sizes that all these could have
+    costs         chooses among those
     rewrites      makes them in turn
     attention     makes them for the two products of an attention
     rule          says when the result is likely to beat ATen

@@ -35,9 +35,10 @@ from ...target import PlanRewrite
 from ..cascade import cascade_sums
 from ..config import CpuConfig
 from .blocking import BlockedProduct, in_blocks, loop, share_rows
+from .costs import ranked_tilings
 from .matrices import Matrices
 from .rewrites import best_tiling, rewrite_products
-from .tilings import MAX_DOT_COLUMNS, Facts, Tiling, tilings
+from .tilings import MAX_DOT_COLUMNS, Facts, Tiling
 
 QUERIES_IN_A_BLOCK = 48  # a whole number of tiles of 3, 4, 6 or 8 rows
 MIN_BLOCKS_TO_SHARE = 4  # for each thread, so that one more or less leaves none idle for long
@@ -103,7 +104,7 @@ def _many_queries(plan: KernelPlan, query: LoopVar, config: CpuConfig) -> list[P
 def _tiling_of_a_block(matrices: Matrices, block_rows: int, config: CpuConfig) -> Tiling:
     """The best tiling for one block of queries that leaves no tile across two blocks."""
     facts = replace(Facts.of(matrices, False, 1, config), rows=block_rows)
-    options = tilings((facts,), replace(config, threads=1))
+    options = ranked_tilings((facts,), replace(config, threads=1))
     best = next(tiling for tiling in options if block_rows % tiling.tile_rows == 0)
     return replace(best, block_rows=block_rows, packs_once=True, packs_all_columns=True)
 

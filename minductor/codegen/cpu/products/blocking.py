@@ -27,7 +27,7 @@ from sympy import Expr, Integer
 
 from ....ir import ops
 from ....ir.layout import Buffer, Layout
-from ....ir.simplify import simplify
+from ....ir.simplify import exact_quotient, simplify
 from ....ir.symbols import ZERO, LoopVar, Min, ceil_div, hint, loop_var
 from ....ir.values import LoopBody, ReductionType, Store, Value
 from ....scheduler.plan import KernelPlan, Loop, Step, map_bodies
@@ -61,6 +61,12 @@ class BlockedProduct:
     locals: tuple[Buffer, ...] = ()
     lanes: frozenset[LoopVar] = frozenset()  # the loops that are meant to become vectors
 
+    @property
+    def has_whole_tiles(self) -> bool:
+        """Whether the columns are sure to end where a tile does."""
+        tile_columns = Integer(self.tiling.tile_columns)
+        return exact_quotient(self.matrices.column.size, tile_columns) is not None
+
     def new_local(self, name: str, *size: Expr | int) -> Buffer:
         layout = Layout.dense([simplify(Integer(1) * length) for length in size])
         return replace(self.matrices.accumulator, name=name + self.suffix, layout=layout)
@@ -90,7 +96,7 @@ class BlockedProduct:
 
     def plan(self, like: KernelPlan, batch: Sequence[LoopVar]) -> KernelPlan:
         shared, steps = share_rows(self.rows, self.tiling, self.one_block())
-        outer = (*batch, *self.columns.across, *shared)
+        outer = (*batch, *shared, *self.columns.across)
         return KernelPlan(
             like.name, outer, self.pack_once + steps, self.locals, like.origins, walks_columns=False
         )

@@ -23,7 +23,7 @@ from sympy import Expr, Integer
 
 from ....ir import ops
 from ....ir.layout import Buffer, Layout
-from ....ir.simplify import exact_quotient, simplify
+from ....ir.simplify import simplify
 from ....ir.symbols import ZERO, LoopVar, Min, ceil_div, loop_var
 from ....ir.values import Store, Value
 from ....scheduler.plan import Loop, Step
@@ -74,15 +74,10 @@ def pack_right(product: BlockedProduct) -> BlockedProduct:
 # be a number so small that the processor slows down for it, so those columns are filled in.
 
 
-def _has_whole_tiles(product: BlockedProduct) -> bool:
-    columns, tile_columns = product.matrices.column.size, Integer(product.tiling.tile_columns)
-    return exact_quotient(columns, tile_columns) is not None
-
-
 def _or_zero(product: BlockedProduct, k: Expr, tile: Expr, column: Expr) -> Value:
     """An element of the right operand, or 0 if its column is past the end."""
     element = product.right(k, tile, column)
-    if _has_whole_tiles(product):
+    if product.has_whole_tiles:
         return element
     position = product.columns.start + product.tiling.tile_columns * tile + column
     return ops.masked(ops.nonnegative(product.matrices.column.size - 1 - position), element, 0)
@@ -90,7 +85,7 @@ def _or_zero(product: BlockedProduct, k: Expr, tile: Expr, column: Expr) -> Valu
 
 def _or_last_column(product: BlockedProduct, k: Expr, tile: Expr, column: Expr) -> Value:
     """An element of the right operand, or that of the last column if its own is past the end."""
-    if _has_whole_tiles(product):
+    if product.has_whole_tiles:
         return product.right(k, tile, column)
     column = Min(product.tiling.tile_columns * tile + column, product.columns.length - 1)
     return product.right(k, ZERO, column)

@@ -29,7 +29,7 @@ from ....ir.symbols import ZERO, FloorDiv, LoopVar, Min, loop_var
 from ....ir.values import ReductionType, Store, Value
 from ....scheduler.plan import Loop, Step
 from .blocking import BlockedProduct, body, loop, tiles_of
-from .prefetching import prefetch_next_block, prefetch_next_tile
+from .prefetching import prefetch_before_tile, prefetch_in_each_round, prefetch_next_tile
 
 
 def tile_in_registers(product: BlockedProduct, prefetches: bool) -> BlockedProduct:
@@ -42,16 +42,35 @@ def tile_in_registers(product: BlockedProduct, prefetches: bool) -> BlockedProdu
     down = ZERO if row_tile.size == 1 else row_tile
     across = ZERO if column_tile.size == 1 else column_tile
     variables, steps = one_tile(product, down, across, lane, prefetches)
+
+    left_over: tuple[Step, ...] = ()
+    if not (tiling.packs_right or product.has_whole_tiles):  # no vector may run off the end
+        column_tiles = FloorDiv(product.columns.length, tiling.tile_columns)
+        variables.append(product.new_local("total"))
+        left_over = _columns_from(product, tiling.tile_columns * column_tiles, variables[-1])
     for var, count in ((column_tile, column_tiles), (row_tile, row_tiles)):
-        if var.size != 1:
+        if var.size != 1 or left_over:
             steps = (Loop(var, ZERO, simplify(count), steps),)
     return replace(
         product,
-        multiply=steps,
+        multiply=steps + left_over,
         is_cleared=_how_to_store(product) is not None,
         locals=(*product.locals, *variables),
         lanes=product.lanes | {lane},
     )
+
+
+def _columns_from(product: BlockedProduct, first: Expr, total: Buffer) -> tuple[Step, ...]:
+    """Plain loops for a block's last columns, which fill no tile. `total` holds each sum."""
+    row, k, column = product.rows.within, product.depth.within, product.columns.within
+    term = product.left(row, k) * product.right(k, ZERO, column)
+    one_sum = (
+        body(Store(total, ZERO, ops.constant(0, total.dtype))),
+        *loop(k, product.depth.length, [body(Store(total, ZERO, term, "sum"))]),
+        body(product.store_sum(row, column, ops.load(total, ZERO), _how_to_store(product))),
+    )
+    columns = Loop(column, simplify(first), product.columns.length, one_sum)
+    return loop(row, product.rows.length, [columns])
 
 
 def _how_to_store(product: BlockedProduct) -> ReductionType | None:
@@ -85,9 +104,10 @@ def _along_rows(
         terms.append(Store(variable, lane, term, "sum"))
         results.append(product.store_sum(row, column, total, _how_to_store(product)))
 
-    hints = prefetch_next_block(product, row_tile, column_tile, k) if prefetches else ()
+    hints = prefetch_in_each_round(product, row_tile, column_tile, k) if prefetches else ()
     rounds = loop(k, product.depth.length, hints + _in_lanes(lane, terms))
-    return variables, _clear(variables, lane) + rounds + _in_lanes(lane, results)
+    before = prefetch_before_tile(product, row_tile, column_tile) if prefetches else ()
+    return variables, before + _clear(variables, lane) + rounds + _in_lanes(lane, results)
 
 
 def _along_depth(

@@ -12,10 +12,11 @@ from ...target import PlanRewrite
 from ..config import CpuConfig
 from ..vectors import use_vectors
 from .blocking import BlockedProduct, in_blocks
+from .costs import ranked_tilings
 from .matrices import Matrices
 from .packing import pack_left, pack_right, transpose_sums
 from .registers import tile_in_registers
-from .tilings import Facts, Tiling, is_plain, tilings
+from .tilings import Facts, Tiling, is_plain
 
 BLOCKING, PACKING, REGISTER_TILING = "blocking", "packing", "register tiling"
 
@@ -43,7 +44,7 @@ def all_tilings(matrices: Matrices, batch: int, config: CpuConfig) -> list[Tilin
     """The tilings for both orders of a contraction's operands, the most promising first."""
     transposed = matrices.transposed()
     orders = Facts.of(matrices, False, batch, config), Facts.of(transposed, True, batch, config)
-    return tilings(orders, config)
+    return ranked_tilings(orders, config)
 
 
 def rewrite_products(
