@@ -16,6 +16,8 @@ from minductor.ir import evaluate as evaluating
 from minductor.lowering import attention, products
 from minductor.scheduler.plan import map_bodies
 
+aten = torch.ops.aten
+
 GENERATED = {"contractions": "generated"}
 INTERPRETED = {"target": "interpreter", **GENERATED}
 
@@ -100,6 +102,27 @@ def test_a_products_rounding_is_not_blamed_however_it_is_magnified():
     args, options = layer(16, 256, 32), {"target": Changing("contraction", lambda value: value)}
     assert minductor.find_divergence(magnified, *args, options=options) is None
     assert minductor.find_divergence(magnified, *args, options=options, atol=1e-4) is not None
+
+
+@pytest.mark.parametrize(("factor", "is_blamed"), [(1, False), (1.001, True)])
+def test_a_pass_may_change_the_order_of_a_products_terms(factor, is_blamed):
+    def magnified(x, weight):
+        return (F.linear(x, weight) * 30).sin()
+
+    def reversing(graph):
+        (node,) = graph.find_nodes(op="call_function", target=aten.mm.default)
+        with graph.inserting_before(node):
+            left = graph.call_function(aten.flip.default, (node.args[0], [1]))
+            left = graph.call_function(aten.mul.Tensor, (left, factor))
+            right = graph.call_function(aten.flip.default, (node.args[1], [0]))
+            node.replace_all_uses_with(graph.call_function(aten.mm.default, (left, right)))
+        graph.erase_node(node)
+
+    args, options = layer(16, 256, 32)[:2], {"post_grad_passes": [reversing]}
+    found = minductor.find_divergence(magnified, *args, options=options)
+    assert (found and found.stage) == ("simplified" if is_blamed else None)
+    strict = minductor.find_divergence(magnified, *args, options=options, atol=1e-4)
+    assert strict.stage == "simplified"
 
 
 def test_a_wrong_lowering_of_a_product(monkeypatch):

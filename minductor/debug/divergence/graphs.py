@@ -20,8 +20,10 @@ from ...options import Options
 from ...torch_internals.modes import TorchDispatchMode
 from ...torch_internals.operators import is_mutable
 from ...torch_internals.pytrees import tree_leaves
+from ..arithmetic import PRODUCTS
 from .eager import is_uninitialised, node_values, placeholders, safe_arguments, same_random_numbers
 from .report import Divergence, Tolerance
+from .rounding import Rounding
 
 
 def check_rewrite(
@@ -42,19 +44,28 @@ def check_rewrite(
     old_values = node_values(before, args)
     new_values = node_values(after, args)
     kept = {node.name: node for node in after.graph.nodes}
+    # `addmm(b, x, w)` and `mm(x, w) + b` are both right, but may add in different orders.
+    replaced = [node for node in before.graph.nodes if node.name not in kept]
+    products = {node.name for node in replaced if _is_product(node)}
+    rounding = Rounding(before, args, products, tolerance)
     first = None
     for node in before.graph.nodes:
         if node.name not in kept:
             continue
         for old, new in _nodes_to_compare(node, kept[node.name]):
-            found = tolerance.compare(stage, old, old_values[old.name], new_values[new.name])
-            if found is None:
+            expected, actual = old_values[old.name], new_values[new.name]
+            found = tolerance.compare(stage, old, expected, actual)
+            if found is None or rounding.explains(old, expected, actual):
                 continue
             first = first or found
             # A pass may change what it likes on the way, so long as the results stand.
             if node.op == "output" or mutates(node):
                 return first
     return None
+
+
+def _is_product(node: fx.Node) -> bool:
+    return getattr(node.target, "overloadpacket", None) in PRODUCTS
 
 
 def _nodes_to_compare(old: fx.Node, new: fx.Node) -> list[tuple[fx.Node, fx.Node]]:

@@ -1,4 +1,4 @@
-"""Decides whether a difference from eager could come from how a generated product rounds.
+"""Decides whether a difference from eager could come from how a product rounds.
 
 Our kernels add up a product's terms in another order than ATen's do. The two sums differ by a small
 part of the size of their *terms*, which may be a large part of what is later made of them:
