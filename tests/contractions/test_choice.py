@@ -50,6 +50,21 @@ def test_the_rule(work, generated_on):
     assert [p for p in processors if choose_on_cpu(work, p).generates] == generated_on
 
 
+@pytest.mark.parametrize(
+    ("work", "generates"),
+    [
+        (workload(128, 3072, 768, dtype=torch.bfloat16), False),
+        (workload(512, 784, 128, "convolution", torch.bfloat16), False),
+        (workload(4, 3072, 768, dtype=torch.bfloat16), True),
+        (workload(512, 512, 64, "attention", torch.bfloat16, batch=12), True),
+        (workload(128, 3072, 768, dtype=torch.float16), True),
+    ],
+)
+def test_the_rule_where_aten_has_16_bit_instructions(work, generates):
+    assert choose_on_cpu(work, replace(AVX512, multiplies_bfloat16=True)).generates == generates
+    assert not choose_on_cpu(work, AMX).generates
+
+
 def linear(x, weight):
     return F.linear(x, weight.to(x.dtype)).relu()
 

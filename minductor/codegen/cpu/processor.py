@@ -21,7 +21,8 @@ class Processor:
     is_x86: bool = True
     has_fma: bool = True  # whether it multiplies and adds in one instruction
     has_matrix_unit: bool = False  # hardware for whole products, which only ATen's libraries use
-    suits_mkl: bool = True  # Intel's library is slower than it could be on AMD's Zen 1 to 3
+    multiplies_bfloat16: bool = False  # whether it has an instruction for that, which ATen uses
+    suits_mkl: bool = True  # Intel's library is slower than it could be on AMD's processors
 
     def lanes(self, dtype: torch.dtype) -> int:
         return self.vector_bytes // dtype.itemsize
@@ -38,9 +39,14 @@ def host_processor() -> Processor:
     features = text.split(",")
     if platform.machine().lower() in ("arm64", "aarch64"):
         return NEON
+    suits_mkl = not name.startswith("znver")  # LLVM's names for AMD's Zen processors
     if "+avx512f" in features:
-        has_matrix_unit = "+amx-tile" in features or "+avx512bf16" in features
-        return replace(AVX512, has_matrix_unit=has_matrix_unit)
+        return replace(
+            AVX512,
+            has_matrix_unit="+amx-tile" in features,
+            multiplies_bfloat16="+avx512bf16" in features,
+            suits_mkl=suits_mkl,
+        )
     if "+avx2" in features and "+fma" in features:
-        return replace(AVX2, suits_mkl=not name.startswith("znver"))
+        return replace(AVX2, suits_mkl=suits_mkl)
     return Processor(vector_bytes=16, registers=16, has_fma=False)

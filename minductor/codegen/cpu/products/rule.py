@@ -23,6 +23,7 @@ MIN_SIDE = 16  # a result that is shorter both ways cannot fill a vector
 SMALL_MATRIX_SIDE = 64  # a square of float32 is then 16 KiB, and stays in the first-level cache
 SHORT_SIDE = 32  # up to this, a product gains too little from MKL's own packing to repay it
 SHORT_SIDE_IN_A_BATCH = 128
+SHORT_SIDE_IN_BFLOAT16 = 16
 MAX_KEYS = 2048  # longer rows of scores, for a block of queries, do not stay in the cache
 MAX_CAUSAL_KEYS = 512  # ATen takes keys in blocks of this many, and skips those that are hidden
 MAX_CHANNELS = 256  # on the narrower side of a 1 x 1 convolution
@@ -47,10 +48,10 @@ def choose_on_cpu(workload: Workload, processor: Processor) -> Choice:
     if not (processor.is_x86 and processor.has_fma):
         return Choice(False, "generated contractions have not been measured on this processor")
     if workload.dtype in HALVES:
-        if processor.has_matrix_unit:
+        if _has_faster_instructions(workload, processor):
             return Choice(False, "this processor has instructions for 16-bit products")
         if workload.kind == "product":
-            return Choice(True, "ATen's 16-bit products are slow on this processor")
+            return Choice(True, "ATen is slow at such a 16-bit product on this processor")
     match workload.kind:
         case "product":
             return _choose_product(workload, processor)
@@ -60,6 +61,17 @@ def choose_on_cpu(workload: Workload, processor: Processor) -> Choice:
             return _choose_convolution(workload)
         case "depthwise":
             return _choose_depthwise(workload)
+
+
+def _has_faster_instructions(workload: Workload, processor: Processor) -> bool:
+    """Whether ATen can multiply these 16-bit floats as they are, where we would widen them."""
+    if processor.has_matrix_unit:
+        return True
+    if not (processor.multiplies_bfloat16 and workload.dtype == torch.bfloat16):
+        return False
+    # They gain little in an attention, and nothing where the time goes on waiting for memory.
+    is_thin = min(workload.rows, workload.columns) <= SHORT_SIDE_IN_BFLOAT16
+    return workload.kind != "attention" and not is_thin
 
 
 def _choose_product(workload: Workload, processor: Processor) -> Choice:
