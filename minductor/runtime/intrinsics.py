@@ -94,12 +94,23 @@ def _either_zero(extreme: Scalar) -> Scalar:
     return extreme
 
 
+def _opaque(x: Scalar) -> Scalar:
+    """The same number, but LLVM's optimiser cannot see how it was computed.
+
+    Otherwise it turns `max(best, where(masked, -inf, x))` into `where(masked, best, max(best, x))`.
+    Its vectoriser does not know that for a maximum, and a masked softmax would get a scalar loop.
+    """
+    frozen = ir.Instruction(x.builder.block, x.value.type, "freeze", [x.value])
+    x.builder._insert(frozen)  # llvmlite's builder has no method for this instruction
+    return x.new(frozen)
+
+
 @inline
 def reduce_max(best: Scalar, x: Scalar) -> Scalar:
     if x.type == types.boolean:
         return best | x
     if x.is_float:
-        return _either_zero(best.call("llvm.maximum", x))
+        return _either_zero(best.call("llvm.maximum", _opaque(x)))
     return where(best > x, best, x)
 
 
@@ -108,7 +119,7 @@ def reduce_min(best: Scalar, x: Scalar) -> Scalar:
     if x.type == types.boolean:
         return best & x
     if x.is_float:
-        return _either_zero(best.call("llvm.minimum", x))
+        return _either_zero(best.call("llvm.minimum", _opaque(x)))
     return where(best < x, best, x)
 
 

@@ -42,6 +42,18 @@ def test_arithmetic_is_vectorised(function, size):
     assert not packed_addition.search(assembly(function, randn(size), vectorization=False))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("reduction", "filler", "instruction"),
+    [(torch.amax, -torch.inf, "maximum"), (torch.amin, torch.inf, "minimum")],
+)
+def test_a_masked_extreme_is_vectorised(reduction, filler, instruction, dtype):
+    x, mask = randn(9, 999, dtype=dtype), randn(9, 999) > 0
+    x[0], mask[1] = torch.nan, True
+    (kernel,) = kernels(check(lambda x, m: reduction(x.masked_fill(m, filler), -1), x, mask))
+    assert f"@llvm.{instruction}.v" in kernel.asm()["llir"]
+
+
 @pytest.mark.skipif(not library_math.vector_versions(), reason="this PyTorch exposes no Sleef")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_library_functions_use_their_vector_versions(dtype):
