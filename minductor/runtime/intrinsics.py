@@ -98,10 +98,13 @@ def _opaque(x: Scalar) -> Scalar:
     """The same number, but LLVM's optimiser cannot see how it was computed.
 
     Otherwise it turns `max(best, where(masked, -inf, x))` into `where(masked, best, max(best, x))`.
-    Its vectoriser does not know that for a maximum, and a masked softmax would get a scalar loop.
+    Its vectoriser does not recognise that form, so a masked softmax would get a scalar loop.
     """
-    frozen = ir.Instruction(x.builder.block, x.value.type, "freeze", [x.value])
-    x.builder._insert(frozen)  # llvmlite's builder has no method for this instruction
+    # llvmlite's builder has no method that writes a `freeze` instruction.
+    block = x.builder.block
+    frozen = ir.Instruction(block, x.value.type, "freeze", [x.value])
+    block.instructions.append(frozen)
+    x.builder.position_after(frozen)
     return x.new(frozen)
 
 
