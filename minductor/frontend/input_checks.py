@@ -29,6 +29,7 @@ from ..torch_internals.aot import (
     SyntheticBaseAOTInput,
     ViewBaseAOTInput,
     forward_metadata,
+    is_rehearsal,
 )
 from ..torch_internals.modes import (
     FakeTensor,
@@ -91,7 +92,8 @@ def with_input_checks(
     obstacle = InputChecks(examples, uses).obstacle
 
     def call(*args: Any) -> Any:
-        if reason := obstacle(args):
+        # If `compiled` missed its rehearsal, it would give its fake answer to the first real call.
+        if (reason := obstacle(args)) and not is_rehearsal():
             warnings.warn(f"minductor is running a graph in eager, because {reason}", stacklevel=1)
             return module.forward(*args)
         return compiled(list(args))

@@ -38,6 +38,16 @@ def tracing_context() -> _guards.TracingContext:
     return _guards.TracingContext.get()
 
 
+def is_rehearsal() -> bool:
+    """Whether Dynamo is calling a graph that it has just compiled, to learn its outputs' layouts.
+
+    It does so on fake tensors, for each piece of a `DistributedDataParallel` model. AOTAutograd
+    then answers the graph's first call with fake tensors, and runs no kernel.
+    """
+    context = _guards.TracingContext.try_get()
+    return context is not None and context.fakify_first_call
+
+
 def forward_metadata() -> schemas.ViewAndMutationMeta | None:
     """Which inputs the graph being compiled writes to, and which of its outputs are views."""
     return tracing_context().fw_metadata

@@ -116,7 +116,8 @@ def test_a_compiled_adamw_step(foreach):
 
 
 DISTRIBUTED = """
-    import copy, sys, torch, minductor
+    import copy, sys, torch, minductor, warnings
+    warnings.filterwarnings("error", "minductor is running a graph in eager")
     rank = int(sys.argv[1])
     torch.distributed.init_process_group("gloo", sys.argv[2], rank=rank, world_size=2)
     torch.manual_seed(0)
@@ -138,7 +139,6 @@ DISTRIBUTED = """
 """
 
 
-@pytest.mark.slow
 def test_distributed_data_parallel(tmp_path):
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
 
