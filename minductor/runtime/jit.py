@@ -11,9 +11,11 @@ C signature, so one launcher serves them all; no time is spent on Python wrapper
 file can be cached. Inductor runs a C++ compiler here instead, from `codecache.py`.
 """
 
+import ctypes
 import functools
 import threading
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from llvmlite import binding as llvm
 from llvmlite import ir
@@ -35,8 +37,16 @@ def host() -> tuple[str, str, str]:
     """This machine's platform, processor name and features, such as "+avx2,-avx512f,..."."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    features = llvm.get_host_cpu_features().flatten()
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if triple.startswith(("arm64", "aarch64")):
+        # Every such processor has ARM's vectors, but on macOS LLVM reports no features at all.
+        features["neon"] = True
+    return triple, llvm.get_host_cpu_name(), features.flatten()
+
+
+def has_feature(name: str) -> bool:
+    _triple, _processor, features = host()
+    return f"+{name}" in features.split(",")
 
 
 def _new_machine() -> llvm.TargetMachine:
@@ -129,6 +139,11 @@ def to_object(source: str, vectorize: bool = True) -> bytes:
             if not name.startswith("llvm.") and not llvm.address_of_symbol(name):
                 raise TypeError(f"a kernel can call inline functions and C's, but not {name}")
         return machine().emit_object(module)
+
+
+def provide(symbol: str, function: Any) -> None:
+    """Let code that is loaded from now on call a `ctypes` function by this name."""
+    llvm.add_symbol(symbol, ctypes.cast(function, ctypes.c_void_p).value)
 
 
 def load(code: bytes, symbol: str) -> int:

@@ -66,8 +66,8 @@ class kernel:
     def __call__(self, *arguments: Any, steps: int, max_threads: int = 1) -> None:
         addresses = map(torch.Tensor.data_ptr, arguments[: self._tensor_count])
         block = self._pack(*addresses, *arguments[self._tensor_count :])
-        if max_threads > 1 and (count := min(max_threads, steps, torch.get_num_threads())) > 1:
-            faults = threads.launcher()(self.address, block, steps, count)
+        if max_threads > 1 and (count := threads.launcher().threads_for(steps, max_threads)) > 1:
+            faults = threads.launcher().launch(self.address, block, steps, count)
         else:
             faults = self._entry(block, 0, steps)
         if faults:

@@ -12,7 +12,6 @@ import ctypes
 import functools
 from collections.abc import Callable
 
-from llvmlite import binding as llvm
 from llvmlite import ir
 from numba.core import cgutils
 
@@ -38,7 +37,7 @@ SLEEF_SUFFIXES = {
     "hypot": "u05",
 }
 SLEEF_LETTERS = {32: "f", 64: "d"}  # for a float of this many bits
-VECTOR_BITS = {"+avx2": 256, "+avx512f": 512, "+neon": 128}  # for a processor with this feature
+VECTOR_BITS = {"avx2": 256, "avx512f": 512, "neon": 128}  # for a processor with this feature
 
 
 @functools.cache
@@ -48,8 +47,7 @@ def vector_versions() -> dict[tuple[str, int], dict[int, str]]:
     The entry for `atan` of 32-bit floats may be `("atan", 32): {8: "Sleef_atanf8_u10"}`.
     """
     library = ctypes.CDLL(NATIVE_LIBRARY)
-    _, _, features = jit.host()
-    widths = [width for feature, width in VECTOR_BITS.items() if feature in features.split(",")]
+    widths = [width for feature, width in VECTOR_BITS.items() if jit.has_feature(feature)]
     found: dict[tuple[str, int], dict[int, str]] = {}
     for width in widths:
         for name, suffix in SLEEF_SUFFIXES.items():
@@ -57,7 +55,7 @@ def vector_versions() -> dict[tuple[str, int], dict[int, str]]:
                 lanes = width // bits
                 symbol = f"Sleef_{name}{letter}{lanes}_{suffix}"
                 if hasattr(library, symbol):
-                    llvm.add_symbol(symbol, ctypes.cast(library[symbol], ctypes.c_void_p).value)
+                    jit.provide(symbol, library[symbol])
                     found.setdefault((name, bits), {})[lanes] = symbol
     return found
 

@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -28,6 +29,9 @@ from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The float32 functions that the C library does not have under their standard names.
+FLOAT32_NAMES = {"hypot": "_hypotf"} if sys.platform == "win32" else {}
 
 
 class Vector(types.Type):
@@ -179,7 +183,7 @@ class Scalar:
             lanes = f"v{self.type.lanes}" if isinstance(self.type, Vector) else ""
             name += f".{lanes}f{self.bits}"
         elif self.bits == 32:  # and C calls its own "sqrtf"
-            name += "f"
+            name = FLOAT32_NAMES.get(name, f"{name}f")
         operands = [self.value, *(self.like(other).value for other in others)]
         return self.new(call_external(self.builder, name, self.value.type, operands))
 

@@ -1,8 +1,7 @@
 """Runs a kernel on several threads, each of which does a share of its numbered steps.
 
-A *launcher* is a function `(kernel's address, arguments, steps, threads)`. It returns the kernel's
-*faults*, which are bits that say what went wrong. With 10 steps and 3 threads, the threads run the
-kernel on the steps 0 to 2, 3 to 5 and 6 to 9.
+With 10 steps and 3 threads, the threads run the kernel on the steps 0 to 2, 3 to 5 and 6 to 9. Each
+gets back the kernel's *faults*, which are bits that say what went wrong.
 
 The threads are PyTorch's own, which come from the OpenMP library. They are already awake from the
 last ATen call, whereas a second pool would compete with them for the same cores. Inductor's C++
@@ -13,17 +12,37 @@ compiles to.
 import ctypes
 import functools
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
-from llvmlite import binding as llvm
+import torch
 
 from ..torch_internals.tensors import NATIVE_LIBRARY
 from . import jit
 
 # A kernel as C sees it: (arguments, start, stop) -> faults. ctypes releases the GIL around it.
 Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
-Launcher = Callable[[int, bytes, int, int], int]
+
+# Where PyTorch's OpenMP is. Looking a symbol up in a library also searches the libraries that it
+# links to, except on Windows.
+OPENMP_LIBRARY = "libiomp5md.dll" if sys.platform == "win32" else NATIVE_LIBRARY
+
+# It takes about this many times as long to wake a Python thread as one of OpenMP's.
+POOL_START_COST = 32
+
+
+@dataclass(frozen=True)
+class Launcher:
+    # (kernel's address, arguments, steps, threads) -> faults
+    launch: Callable[[int, bytes, int, int], int]
+    start_cost: int = 1
+
+    def threads_for(self, steps: int, max_threads: int) -> int:
+        """How many threads to use on work that would repay `max_threads` of OpenMP's."""
+        return min(max_threads // self.start_cost, steps, torch.get_num_threads())
+
 
 # Thread t of n takes steps [steps * t / n, steps * (t + 1) / n). A fixed share means that it meets
 # the same part of a tensor in one kernel after another, while that part is still in its cache.
@@ -35,11 +54,10 @@ Launcher = Callable[[int, bytes, int, int], int]
 #
 #     def minductor_launch(kernel, arguments, steps, threads):
 #         job = Job(kernel, arguments, steps, faults=0)
-#         GOMP_parallel(share, job, threads)  # calls share(job) on each thread, and waits
+#         run_on_threads(job, threads)  # calls share(job) on each thread, and waits
 #         return job.faults
 OPENMP_LAUNCHER = """
 %job = type { ptr, ptr, i64, i64 }  ; kernel, arguments, steps, faults
-declare void @minductor_GOMP_parallel(ptr, ptr, i32, i32)
 declare i32 @minductor_omp_get_thread_num()
 declare i32 @minductor_omp_get_num_threads()
 
@@ -68,25 +86,67 @@ define i64 @minductor_launch(ptr %kernel, ptr %arguments, i64 %steps, i32 %threa
   %job2 = insertvalue %job %job1, i64 %steps, 2
   %shared = alloca %job
   store %job %job2, ptr %shared
-  call void @minductor_GOMP_parallel(ptr @share, ptr %shared, i32 %threads, i32 0)
+  call void @run_on_threads(ptr %shared, i32 %threads)
   %done = load %job, ptr %shared
   %faults = extractvalue %job %done, 3
   ret i64 %faults
 }
 """
 
+# OpenMP does not say what the pragma compiles to, so there are two ways to write `run_on_threads`.
+# GCC's is in PyTorch for Linux and macOS, and Intel's in PyTorch for Windows.
+AS_GCC_DOES = """
+declare void @minductor_GOMP_parallel(ptr, ptr, i32, i32)
+
+define internal void @run_on_threads(ptr %shared, i32 %threads) {
+  call void @minductor_GOMP_parallel(ptr @share, ptr %shared, i32 %threads, i32 0)
+  ret void
+}
+"""
+AS_INTEL_DOES = """
+declare i32 @minductor___kmpc_global_thread_num(ptr)
+declare void @minductor___kmpc_push_num_threads(ptr, i32, i32)
+declare void @minductor___kmpc_fork_call(ptr, i32, ptr, ...)
+
+; Each call says where in the source its pragma stands, for profilers. We have no such place.
+@nowhere = internal constant [23 x i8] c";unknown;unknown;0;0;;\\00"
+@place = internal global { i32, i32, i32, i32, ptr } { i32 0, i32 2, i32 0, i32 0, ptr @nowhere }
+
+define internal void @task(ptr %id_in_process, ptr %id_in_team, ptr %shared) {
+  call void @share(ptr %shared)
+  ret void
+}
+
+define internal void @run_on_threads(ptr %shared, i32 %threads) {
+  %id = call i32 @minductor___kmpc_global_thread_num(ptr @place)
+  call void @minductor___kmpc_push_num_threads(ptr @place, i32 %id, i32 %threads)
+  call void (ptr, i32, ptr, ...)
+    @minductor___kmpc_fork_call(ptr @place, i32 1, ptr @task, ptr %shared)
+  ret void
+}
+"""
+# The functions of the library's that each way calls.
+WAYS = {
+    AS_GCC_DOES: ("GOMP_parallel",),
+    AS_INTEL_DOES: ("__kmpc_global_thread_num", "__kmpc_push_num_threads", "__kmpc_fork_call"),
+}
+
 
 def openmp_launcher() -> Launcher | None:
     """A launcher on PyTorch's threads, or None if this build of PyTorch does not expose them."""
-    # Looking a symbol up in a library also searches the libraries that it links to.
-    library = ctypes.CDLL(NATIVE_LIBRARY)
-    for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads"):
-        if not hasattr(library, name):
-            return None
-        llvm.add_symbol(f"minductor_{name}", ctypes.cast(library[name], ctypes.c_void_p).value)
-    address = jit.load(jit.to_object(OPENMP_LAUNCHER), "minductor_launch")
-    parameters = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int32
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *parameters)(address)
+    try:
+        library = ctypes.CDLL(OPENMP_LIBRARY)
+    except OSError:
+        return None
+    for run_on_threads, functions in WAYS.items():
+        names = (*functions, "omp_get_thread_num", "omp_get_num_threads")
+        if all(hasattr(library, name) for name in names):
+            for name in names:
+                jit.provide(f"minductor_{name}", library[name])
+            address = jit.load(jit.to_object(OPENMP_LAUNCHER + run_on_threads), "minductor_launch")
+            parameters = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int32
+            return Launcher(ctypes.CFUNCTYPE(ctypes.c_int64, *parameters)(address))
+    return None
 
 
 def pool_launcher() -> Launcher:
@@ -107,7 +167,7 @@ def pool_launcher() -> Launcher:
                 faults |= future.result()
         return faults
 
-    return launch
+    return Launcher(launch, POOL_START_COST)
 
 
 _forked = False

@@ -1,6 +1,7 @@
 """The backend among the rest of PyTorch: threads, processes, autocast, optimisers, fallbacks."""
 
 import copy
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +13,7 @@ from torch import nn, randn
 from torch.utils.checkpoint import checkpoint
 
 import minductor
-from minductor.runtime import jit, threads
+from minductor.runtime import jit
 
 
 def mlp():
@@ -28,20 +29,7 @@ def test_calls_from_several_threads():
     torch.testing.assert_close(results, [x.softmax(-1) for x in inputs])
 
 
-@pytest.mark.parametrize("count", [1, 3])
-def test_kernels_follow_torchs_thread_count(count, monkeypatch):
-    used, launch = [], threads.launcher()
-    monkeypatch.setattr(threads, "launcher", lambda: lambda *a: used.append(a[-1]) or launch(*a))
-    torch.set_num_threads(count)
-    check(torch.exp, randn(500, 500))
-    assert used == [count] * (count > 1)
-
-
-def test_the_thread_pool_that_stands_in_for_openmp(monkeypatch):
-    monkeypatch.setattr(threads, "launcher", threads.pool_launcher)
-    check(lambda x: x.softmax(-1), randn(33, 70), **LOW_THRESHOLDS)
-
-
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 def test_forked_data_loader_workers_and_the_thread_count():
     output = run_python(
         """

@@ -12,7 +12,6 @@ Inductor's CPU backend is `codegen/cpp.py`.
 """
 
 import functools
-import platform
 from contextvars import ContextVar
 from dataclasses import replace
 
@@ -116,5 +115,4 @@ def _converts_float16() -> bool:
 
     Without one, LLVM would call a library that is not linked in.
     """
-    _triple, _processor, features = jit.host()
-    return "+f16c" in features or platform.machine() in ("arm64", "aarch64")
+    return jit.has_feature("f16c") or jit.has_feature("neon")

@@ -6,7 +6,6 @@ facts in `cpu_vec_isa.py`.
 """
 
 import functools
-import platform
 from dataclasses import dataclass, replace
 
 import torch
@@ -35,18 +34,17 @@ NEON = Processor(vector_bytes=16, registers=32, is_x86=False)
 
 @functools.cache
 def host_processor() -> Processor:
-    _triple, name, text = jit.host()
-    features = text.split(",")
-    if platform.machine().lower() in ("arm64", "aarch64"):
+    _triple, name, _features = jit.host()
+    if jit.has_feature("neon"):
         return NEON
     suits_mkl = not name.startswith("znver")  # LLVM's names for AMD's Zen processors
-    if "+avx512f" in features:
+    if jit.has_feature("avx512f"):
         return replace(
             AVX512,
-            has_matrix_unit="+amx-tile" in features,
-            multiplies_bfloat16="+avx512bf16" in features,
+            has_matrix_unit=jit.has_feature("amx-tile"),
+            multiplies_bfloat16=jit.has_feature("avx512bf16"),
             suits_mkl=suits_mkl,
         )
-    if "+avx2" in features and "+fma" in features:
+    if jit.has_feature("avx2") and jit.has_feature("fma"):
         return replace(AVX2, suits_mkl=suits_mkl)
     return Processor(vector_bytes=16, registers=16, has_fma=False)
