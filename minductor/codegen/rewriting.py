@@ -67,7 +67,8 @@ def substitute(steps: Sequence[Step], mapping: Mapping[Expr, Expr]) -> tuple[Ste
         if isinstance(step, Loop):
             start = simplify(step.start.xreplace(mapping))
             stop = simplify(step.stop.xreplace(mapping))
-            result.append(Loop(step.var, start, stop, substitute(step.steps, mapping)))
+            inside = substitute(step.steps, mapping)
+            result.append(replace(step, start=start, stop=stop, steps=inside))
         else:
             result.append(ops.rewrite(step, mapping))
     return tuple(result)

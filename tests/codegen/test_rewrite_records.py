@@ -20,16 +20,20 @@ from minductor.codegen.gpu.config import GpuConfig
 from minductor.codegen.transposes import TransposeLimits
 from minductor.scheduler.plan import Loop
 
-MERGING, CASCADING, LANES, TRANSPOSES, SHARING, UNROLLING, PEELING, FLATTENING = CPU_REWRITES = [
+CPU_REWRITES = [
     "loop merging",
     "cascading",
     "tiling in lanes",
     "tiling of transposes",
+    "staging of gathers",
     "sharing between threads",
     "unrolling",
     "peeling",
+    "transposing in registers",
     "flattening",
 ]
+MERGING, CASCADING, LANES, TRANSPOSES, STAGING, SHARING, UNROLLING, PEELING = CPU_REWRITES[:-2]
+SQUARES, FLATTENING = CPU_REWRITES[-2:]
 
 
 def add_transposed(a, b):
@@ -63,7 +67,7 @@ PROGRAMS = {
     "softmax": lambda: (lambda x: x.softmax(1), randn(30, 100)),
     "long softmax": lambda: (lambda x: x.softmax(1), randn(8, 5000)),
     "transpose": lambda: (add_transposed, randn(512, 512), randn(512, 512)),
-    "small transpose": lambda: (add_transposed, randn(100, 100), randn(100, 100)),
+    "small transpose": lambda: (add_transposed, randn(90, 90), randn(90, 90)),
     "padded": lambda: (lambda x: F.pad(x, (1, 2)), randn(40, 30)),
     "much padded": lambda: (many_pieces, *randn(8, 20, 50)),
     "add rows": lambda: (add_rows, randn(50, 64), *torch.randint(50, (2, 90))),
@@ -135,7 +139,7 @@ def test_a_rewrite_is_recorded_as_applied_just_when_the_plan_changed(program, dy
         ("whole sum", [CASCADING]),
         ("short rows", [LANES]),
         ("long columns", [CASCADING, LANES]),
-        ("transpose", [TRANSPOSES]),
+        ("transpose", [TRANSPOSES, SQUARES]),
         ("padded", [SHARING, PEELING]),
         ("add rows", [LANES]),
         ("short lookups", [SHARING]),
@@ -163,8 +167,8 @@ def test_which_rewrites_the_cpu_target_makes(program, expected):
         ("columns", LANES, True, "in tiles of 16 lanes"),
         ("short rows", LANES, True, "has only 10 iterations"),
         ("rows", LANES, False, "has 100 iterations"),
-        ("transpose", TRANSPOSES, True, "needs 1048576 bytes of cache"),
-        ("small transpose", TRANSPOSES, False, "needs 6400 bytes of cache"),
+        ("transpose", TRANSPOSES, True, "i1 sweeps across 512 rows of in_b"),
+        ("small transpose", TRANSPOSES, False, "more than 32768 bytes"),
         ("bias", SHARING, True, "threads share i0 (100 steps), and each step loops over i1"),
         ("two long rows", SHARING, True, "i1 is cut in blocks of 4096"),
         ("whole sum", SHARING, False, "no outer loop"),
@@ -256,7 +260,7 @@ def test_a_subclass_may_add_to_optimise_or_replace_it():
     plan = plan_of("bias")
     assert applied(rewrites_of(Adding(), plan)) == [SHARING, "a subclass's rewrite"]
     assert "range(10, 50)" in Adding().emit(plan, Options()).source
-    assert list(rewrites_of(Replacing(), plan)) == [FLATTENING]
+    assert list(rewrites_of(Replacing(), plan)) == [SQUARES, FLATTENING]
 
 
 @pytest.mark.parametrize(
@@ -270,7 +274,6 @@ def test_block_size_scales_the_configurations(
     cpu, gpu = CpuConfig.of(options, threads=2), GpuConfig.of(options)
     assert cpu.vector_sum_block == cpu.max_lanes == cpu.thread_block == block_size
     assert (cpu.scalar_sum_block, cpu.tile_side) == (scalar_sum, cpu_side)
-    assert cpu.cache_bytes == 64 * block_size
     assert cpu.transposes == gpu.transposes == TransposeLimits(stride, 8 * block_size)
     assert (gpu.block_elements, gpu.tile_side) == (elements, gpu_side)
 
@@ -290,7 +293,6 @@ def configured(target_class, **fields):
         ("scalar_sum_block", 50, "long columns"),
         ("max_lanes", 9, "short rows"),
         ("tile_side", 48, "transpose"),
-        ("cache_bytes", 1 << 20, "transpose"),
         ("transposes", TransposeLimits(16, 1 << 20), "transpose"),
         ("thread_block", 1000, "two long rows"),
     ],

@@ -37,6 +37,8 @@ from .processor import host_processor
 from .products.attention import optimise_attention
 from .products.rewrites import optimise_contraction
 from .products.rule import choose_on_cpu
+from .squares import transpose_in_registers
+from .staging import stage_gathers
 from .tiling import tile_transposes
 from .unrolling import unroll_short_loops
 
@@ -61,8 +63,13 @@ class NumbaTarget(Target):
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
         threads = threads_worth_starting(plan, options.thread_work)
         rewrites = self._optimise_and_record(plan, options)
+        optimised = rewrites[-1].plan if rewrites else plan
+        if plan.kind == "loops":
+            # This one comes after `optimise`, so that a subclass's meets only ordinary loops.
+            rewrites.append(transpose_in_registers(optimised, self._configure(plan, options)))
+            optimised = rewrites[-1].plan
         # Python cannot compile a deep nest, so this one is made whatever `optimise` does.
-        flattening = flatten_deep_nests(rewrites[-1].plan if rewrites else plan)
+        flattening = flatten_deep_nests(optimised)
         code = emit_kernel(flattening.plan, threads, options)
         return replace(code, rewrites=(*rewrites, flattening))
 
@@ -78,6 +85,7 @@ class NumbaTarget(Target):
         plan = _record(cascade_sums(plan, config, lanes.wanted))
         plan = _record(tile_in_lanes(plan, config, lanes))
         plan = _record(tile_transposes(plan, config))
+        plan = _record(stage_gathers(plan, config))
         plan = _record(share_between_threads(plan, config))
         plan = _record(unroll_short_loops(plan, config))
         plan = _record(peel_loops(plan, config))

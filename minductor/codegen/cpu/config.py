@@ -15,11 +15,14 @@ CACHE_LINE_BYTES = 64  # memory is fetched in lines of this size
 PARTIAL_SUMS = 32  # about how many LLVM keeps when it vectorises a sum: 4 vectors of 8
 SHORTEST_SUM_BLOCK = 2  # a block of one term would add nothing up
 LARGEST_TILE_SIDE = 64  # a square of float32 is then 16 KiB, and stays in the first-level cache
+SQUARE_SIDE = 8  # of the parts of such a square that are transposed in registers
+LARGEST_STAGED_BLOCK = 64  # few enough that the next lookups can start during the arithmetic
 
 
 @dataclass(frozen=True, kw_only=True)
 class CpuConfig:
     threads: int  # how many there are to keep busy
+    processor: Processor
 
     loop_merging: bool
     tiling: bool
@@ -30,12 +33,11 @@ class CpuConfig:
     scalar_sum_block: int  # the same, for a sum that is added up one term at a time
     max_lanes: int  # the most rows or columns that run side by side
     transposes: TransposeLimits
-    cache_bytes: int  # a transpose is tiled only if a sweep across it needs more cache than this
-    tile_side: int  # of the squares in which it is then done
+    tile_side: int  # of the squares in which a transpose is done
+    staged_block: int  # the most elements that are looked up ahead of their arithmetic
     thread_block: int  # the most iterations in a thread's step, where a loop is cut to make steps
 
     # For matrix products. With one of these switches off, the rewrites after it are left out too.
-    processor: Processor
     packing: bool = True
     register_tiling: bool = True
     prefetching: bool = True
@@ -57,8 +59,8 @@ class CpuConfig:
             scalar_sum_block=max(block_size // PARTIAL_SUMS, SHORTEST_SUM_BLOCK),
             max_lanes=block_size,
             transposes=TransposeLimits.of(block_size),
-            cache_bytes=CACHE_LINE_BYTES * block_size,
             tile_side=min(LARGEST_TILE_SIDE, block_size),
+            staged_block=min(LARGEST_STAGED_BLOCK, block_size),
             thread_block=block_size,
             processor=host_processor(),
             vectorization=options.vectorization,

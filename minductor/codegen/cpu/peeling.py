@@ -11,110 +11,137 @@ is padded with one zero on the left and two on the right:
                                                     for i in range(31, 33):
                                                         y[i] = 0
 
-To take the first or last iterations out of a loop is called *peeling* it. Inductor keeps the masks,
-and loads under them, in `codegen/cpp.py`.
+To take the first or last iterations out of a loop is called *peeling* it. An innermost loop is also
+cut where an index wraps round, as that of a `roll` does. `cuts.py` finds both kinds of point.
+
+Inductor keeps the masks, and loads under them, in `codegen/cpp.py`.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-import torch
 from sympy import Expr
 
 from ...ir import ops
 from ...ir.bounds import known_le
 from ...ir.simplify import simplify
-from ...ir.symbols import FloorDiv, LoopVar, Max, Min, ceil_div, hint, linear_terms, variables
-from ...ir.values import Indirect, LoopBody, Value
-from ...scheduler.plan import KernelPlan, Loop, Step, bodies, loops_in, map_bodies
-from ..rewriting import amount, applied, skipped
+from ...ir.symbols import Max, Min, hint, loop_var
+from ...ir.values import LoopBody, Value
+from ...scheduler.plan import KernelPlan, Loop, Step, bodies, map_bodies
+from ..rewriting import (
+    Blocks,
+    amount,
+    applied,
+    is_flat,
+    is_innermost,
+    skipped,
+    substitute,
+    unused_name,
+)
 from ..target import PlanRewrite
 from .config import CpuConfig
+from .cuts import Changing, Cut, mask_cuts, wrap_cuts
 
 NAME = "peeling"
 MAX_PEELED_VALUES = 600  # every piece is a copy of the loop, to be compiled
 
 
-@dataclass(frozen=True)
-class Cut:
-    """A condition is `holds_after` from iteration `point` on, and the opposite before that."""
+@dataclass
+class Reasons:
+    """The reason for each loop with a cut goes in one of these lists."""
 
-    point: Expr
-    holds_after: bool
+    changes: list[str] = field(default_factory=list)
+    objections: list[str] = field(default_factory=list)
 
 
 def peel_loops(plan: KernelPlan, config: CpuConfig) -> PlanRewrite:
     if not config.loop_peeling:
         return skipped(NAME, plan, "the `loop_peeling` option is off")
-    changes: list[str] = []
-    objections: list[str] = []
-    steps = _peel(plan.steps, changes, objections)
-    if changes:
-        return applied(NAME, replace(plan, steps=steps), *changes)
-    if objections:
-        return skipped(NAME, plan, *objections)
-    return skipped(NAME, plan, "no inner loop has a mask that changes at a known point")
+    reasons = Reasons()
+    if is_flat(plan):
+        peeled = _peel_in_blocks(plan, config, reasons)
+    else:
+        peeled = replace(plan, steps=_peel_inner(plan.steps, reasons))
+        if not config.processor.has_masked_loads:
+            peeled = _peel_outer(peeled, reasons)
+    if reasons.changes:
+        return applied(NAME, peeled, *reasons.changes)
+    if reasons.objections:
+        return skipped(NAME, plan, *reasons.objections)
+    return skipped(NAME, plan, "no inner loop has a mask or a wrap at a known point")
 
 
-def _peel(steps: Sequence[Step], changes: list[str], objections: list[str]) -> tuple[Step, ...]:
-    """Peel from the inside out. The reason for each loop with a cut is added to one list."""
+def _peel_inner(steps: Sequence[Step], reasons: Reasons) -> tuple[Step, ...]:
+    """Peel from the inside out."""
     result: list[Step] = []
     for step in steps:
         if not isinstance(step, Loop):
             result.append(step)
             continue
-        loop = replace(step, steps=_peel(step.steps, changes, objections))
-        cuts = _cuts(loop)
-        if not cuts:
-            result.append(loop)
-            continue
-        points = sorted(dict.fromkeys(cut.point for cut in cuts.values()), key=hint)
-        values = (len(points) + 1) * sum(len(body.values) for body in bodies(loop.steps))
-        found = f"masks change at {amount(len(points), 'point')} along {loop.var.name}"
-        if values > MAX_PEELED_VALUES:
-            result.append(loop)
-            objections.append(
-                f"{found}, but the pieces would have {values} values, and the limit is "
-                f"{MAX_PEELED_VALUES}"
-            )
-        else:
-            pieces = _pieces(loop, cuts, points)
-            result += pieces
-            changes.append(f"{found}, so its loop becomes {amount(len(pieces), 'piece')}")
+        loop = replace(step, steps=_peel_inner(step.steps, reasons))
+        cuts = mask_cuts(loop)
+        if is_innermost(loop):  # further out, a remainder is computed too seldom to matter
+            cuts |= wrap_cuts(loop)
+        result += _peel(loop, cuts, reasons) or [loop]
     return tuple(result)
 
 
-def _cuts(loop: Loop) -> dict[Value, Cut]:
-    """Each condition `index >= 0` inside `loop` that changes at one known point along it."""
-    deeper = {inner.var for inner in loops_in(loop.steps)}
-    cuts = {}
-    for body in bodies(loop.steps):
-        for value in body.values:
-            if value.op == "nonnegative" and (cut := _solve(value.index, loop.var, deeper)):
-                cuts[value] = cut
-    return cuts
+def _peel_outer(plan: KernelPlan, reasons: Reasons) -> KernelPlan:
+    """Remove the masks of outer loops too. Without masked loads, any mask stops LLVM's vectors.
 
+    Threads share an outer loop out, so it cannot be cut. A loop of one iteration inside it can.
+    Each piece then runs once or not at all, like an `if`:
 
-def _solve(index: Expr, var: LoopVar, deeper: set[LoopVar]) -> Cut | None:
-    """Where `index >= 0` changes, if `index` is `slope * var + rest` and `rest` stays the same.
-
-    2*i - 5 >= 0  holds from i = 3 on.
-    30 - i >= 0   fails from i = 31 on.
+        outer i:                            outer i:
+            row(i, mask=i >= 1)     ->          for j in range(i, max(i, 1)):
+                                                    row(j, mask=False)
+                                                for j in range(max(i, 1), i + 1):
+                                                    row(j, mask=True)
     """
-    slope = linear_terms(index).get(var)
-    if slope is None or not slope.is_Integer:
-        return None
-    rest = simplify(index - slope * var)
-    for other in variables(rest):
-        comes_from_data = isinstance(other, Indirect)
-        if other == var or other in deeper or comes_from_data:
-            return None
-    if slope > 0:
-        return Cut(simplify(ceil_div(-rest, slope)), holds_after=True)
-    return Cut(simplify(FloorDiv(rest, -slope) + 1), holds_after=False)
+    for var in reversed(plan.outer):
+        copy = loop_var(unused_name(plan, var.name), var.size)
+        once = Loop(copy, var, var + 1, substitute(plan.steps, {var: copy}))
+        if pieces := _peel(once, mask_cuts(once), reasons):
+            plan = replace(plan, steps=pieces)
+    return plan
 
 
-def _pieces(loop: Loop, cuts: Mapping[Value, Cut], points: Sequence[Expr]) -> list[Loop]:
+def _peel_in_blocks(plan: KernelPlan, config: CpuConfig, reasons: Reasons) -> KernelPlan:
+    """Give a plan that has only outer loops an inner one, over a block, and peel that."""
+    if not plan.outer:
+        return plan
+    *others, last = plan.outer
+    blocks = Blocks.of(plan, last, config.thread_block)
+    loop = blocks.loop_within(substitute(plan.steps, {last: blocks.position}))
+    cuts = wrap_cuts(loop)
+    if not config.processor.has_masked_loads:
+        cuts |= mask_cuts(loop)
+    if pieces := _peel(loop, cuts, reasons):
+        return replace(plan, outer=(*others, *blocks.across), steps=pieces)
+    return plan
+
+
+def _peel(loop: Loop, cuts: Mapping[Changing, Cut], reasons: Reasons) -> tuple[Loop, ...]:
+    """The pieces of `loop`, or none if it should stay whole."""
+    if not cuts:
+        return ()
+    points = sorted(dict.fromkeys(cut.point for cut in cuts.values()), key=hint)
+    values = (len(points) + 1) * sum(len(body.values) for body in bodies(loop.steps))
+    what = "masks" if all(isinstance(thing, Value) for thing in cuts) else "indices"
+    found = f"{what} change at {amount(len(points), 'point')} along {loop.var.name}"
+    if values > MAX_PEELED_VALUES:
+        limit = f"the limit is {MAX_PEELED_VALUES}"
+        reasons.objections.append(
+            f"{found}, but the pieces would have {values} values, and {limit}"
+        )
+        return ()
+    pieces = _pieces(loop, cuts, points)
+    if pieces:
+        reasons.changes.append(f"{found}, so its loop becomes {amount(len(pieces), 'piece')}")
+    return pieces
+
+
+def _pieces(loop: Loop, cuts: Mapping[Changing, Cut], points: Sequence[Expr]) -> tuple[Loop, ...]:
     """A loop up to each of `points` in turn, and one for the rest. Empty ones are left out.
 
     A point may be a symbol. Then `points` is in the order of the sizes that were traced, and a
@@ -128,24 +155,25 @@ def _pieces(loop: Loop, cuts: Mapping[Value, Cut], points: Sequence[Expr]) -> li
         else:
             stop = loop.stop
         known = {}
-        for condition, cut in cuts.items():
+        for thing, cut in cuts.items():
             if cut.point in points[:passed]:
-                known[condition] = cut.holds_after
+                known[thing] = cut.after
             elif known_le(points[passed], cut.point):  # it is sure to lie ahead
-                known[condition] = not cut.holds_after
+                known[thing] = cut.before
         if not known_le(stop, start):
             pieces.append(Loop(loop.var, start, stop, _assuming(loop.steps, known)))
         start = stop
-    return pieces
+    return tuple(pieces)
 
 
-def _assuming(steps: Sequence[Step], known: Mapping[Value, bool]) -> tuple[Step, ...]:
-    """`steps` with constants for the `known` conditions. `ops` folds away what those decide."""
+def _assuming(steps: Sequence[Step], known: Mapping[Changing, Changing]) -> tuple[Step, ...]:
+    """`steps` with what is `known` put in. `ops` folds away what a constant mask decides."""
+    remainders = {old: new for old, new in known.items() if isinstance(old, Expr)}
 
     def fold(value: Value) -> Value:
-        return ops.constant(known[value], torch.bool) if value in known else value
+        return known.get(value, value)
 
     def folded(body: LoopBody) -> list[Step]:
-        return [ops.rewrite(body, {}, fold)]
+        return [ops.rewrite(body, remainders, fold)]
 
     return map_bodies(steps, folded)

@@ -1,4 +1,4 @@
-"""This module describes the processor, as far as a matrix product depends on it.
+"""This module describes the processor, as far as the rewrites depend on it.
 
 A *register* is one of the few places in which a processor does arithmetic. A vector register holds
 several numbers, one in each *lane*, and one instruction works on them all. Inductor reads the same
@@ -19,6 +19,8 @@ class Processor:
     registers: int  # how many vectors it can hold
     is_x86: bool = True
     has_fma: bool = True  # whether it multiplies and adds in one instruction
+    has_masked_loads: bool = True  # whether it can load only some lanes of a vector
+    has_gathers: bool = True  # whether it can load each lane from a place of its own
     has_matrix_unit: bool = False  # hardware for whole products, which only ATen's libraries use
     multiplies_bfloat16: bool = False  # whether it has an instruction for that, which ATen uses
     suits_mkl: bool = True  # Intel's library is slower than it could be on AMD's processors
@@ -29,7 +31,12 @@ class Processor:
 
 AVX2 = Processor(vector_bytes=32, registers=16)
 AVX512 = Processor(vector_bytes=64, registers=32)
-NEON = Processor(vector_bytes=16, registers=32, is_x86=False)
+NEON = Processor(
+    vector_bytes=16, registers=32, is_x86=False, has_masked_loads=False, has_gathers=False
+)
+SSE = Processor(
+    vector_bytes=16, registers=16, has_fma=False, has_masked_loads=False, has_gathers=False
+)
 
 
 @functools.cache
@@ -47,4 +54,4 @@ def host_processor() -> Processor:
         )
     if jit.has_feature("avx2") and jit.has_feature("fma"):
         return replace(AVX2, suits_mkl=suits_mkl)
-    return Processor(vector_bytes=16, registers=16, has_fma=False)
+    return SSE
