@@ -2,10 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: lab test test-all lint format bench book
+.PHONY: lab test test-all test-wine lint format bench book
 
-lab: $(INSTALLED)
-	$(BIN)/jupyter lab notebooks/00_tour.ipynb
+lab:
+	$(PYTHON) lab.py
 
 # By default the files with the fewest tests would run last, and one of those runs every notebook.
 test: $(INSTALLED)
@@ -15,6 +15,10 @@ test: $(INSTALLED)
 # the book.
 test-all: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m ""
+
+# The compiler's quick tests and every notebook, on Windows' own Python and PyTorch.
+test-wine:
+	tests/under_wine.sh $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

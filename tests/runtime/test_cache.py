@@ -17,6 +17,8 @@ from support import check, run_python
 
 from minductor.runtime import cache, jit, launcher
 
+posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs signals, file modes or links")
+
 PROGRAM = """
     import torch
     from minductor.runtime import jit
@@ -62,6 +64,7 @@ def test_processes_at_once_and_then_one_that_compiles_nothing(directory):
 
 
 @pytest.mark.slow
+@posix_only
 def test_a_killed_writer(directory):
     killed_before_renaming = (
         "import os, signal\nos.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)"
@@ -77,6 +80,7 @@ def test_a_killed_writer(directory):
     assert not draft.exists()
 
 
+@posix_only
 def test_entries_are_private(directory, compiles):
     assert (compiles(), compiles()) == (1, 0)
     (entry,) = directory.iterdir()
@@ -182,6 +186,7 @@ def test_only_stale_drafts_are_deleted(directory, room_for_four):
     assert list(directory.glob("*.draft")) == [in_progress]
 
 
+@posix_only
 def test_files_that_are_not_ours_are_never_deleted(directory, room_for_four, monkeypatch):
     foreign = [directory / name for name in ("notes.txt", "chapter.draft", "a" * 40)]
     for path in foreign:
