@@ -7,9 +7,10 @@ cd "$(dirname "$0")/.."
 work=$PWD/build/wine
 
 export WINEPREFIX=$work/prefix WINEDEBUG=-all
-export WINEDLLOVERRIDES="ucrtbase=n,b" # Microsoft's C library, from conda-forge, and not Wine's
-export KMP_AFFINITY=disabled           # Wine cannot tell OpenMP how the cores are laid out
-export KMP_BLOCKTIME=0                 # a thread that spins would slow Wine's server down
+# Microsoft's C and C++ libraries, from conda-forge. With Wine's own, a C++ exception can crash.
+export WINEDLLOVERRIDES="ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b"
+export KMP_AFFINITY=disabled # Wine cannot tell OpenMP how the cores are laid out
+export KMP_BLOCKTIME=0       # a thread that spins would slow Wine's server down
 unset PYTHONDONTWRITEBYTECODE
 
 # Under Wine, Python cannot start unless each of its standard streams is a pipe.
@@ -38,7 +39,6 @@ python=.venv/Scripts/python.exe
 windows $python -m pip install --quiet --constraint constraints.txt --editable ".[test]"
 
 if [ $# = 0 ]; then
-    set -- tests/{codegen,contractions,frontend,ir,lowering,pipeline,runtime,scheduler} \
-        tests/course/test_notebooks.py
+    set -- @tests/compiler.txt tests/course/test_notebooks.py
 fi
 windows $python -u -m pytest "$@"
