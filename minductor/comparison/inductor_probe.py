@@ -7,6 +7,9 @@ code. That takes private names of Inductor's, which the compiler itself never us
 
 import ast
 import contextlib
+import functools
+import subprocess
+import sys
 import textwrap
 import types
 import typing
@@ -52,7 +55,7 @@ def probe(
 ) -> Mapping[GraphKind, Side]:
     """Get Inductor's side of each graph. If it fails, the side says why, and holds what it made."""
     sides: dict[GraphKind, Side] = {}
-    note = "" if _has_compiler() else NO_COMPILER
+    note = "" if has_compiler() else NO_COMPILER
 
     def look_but_do_not_build(graph: Any) -> Any:
         kind = _kind(graph)
@@ -98,10 +101,17 @@ def _kind(graph: GraphLowering) -> GraphKind:
     return "inference" if graph.is_inference else "forward"
 
 
-def _has_compiler() -> bool:
+@functools.cache  # each time that a Mac's stub is run, it offers to install a compiler
+def has_compiler() -> bool:
+    """Whether the C++ compiler that Inductor would choose really runs.
+
+    That is `CXX`, or else `g++` on Linux, `clang++` on macOS and `cl` on Windows. On Windows it
+    must take `cl`'s flags, so a `g++` will not do.
+    """
+    question = "/help" if sys.platform == "win32" else "--version"
     try:
-        cpp_builder.get_cpp_compiler()
-    except (RuntimeError, OSError):
+        subprocess.run([cpp_builder.get_cpp_compiler(), question], capture_output=True, check=True)
+    except (RuntimeError, OSError, subprocess.CalledProcessError):
         return False
     return True
 
@@ -125,7 +135,7 @@ def _without_trial_builds() -> Iterator[None]:
             uncached = cpu_vec_isa.valid_vec_isa_list.__wrapped__
             valid = [trusted(isa) for isa in uncached()]
         patches.enter_context(mock.patch.object(cpu_vec_isa, "valid_vec_isa_list", lambda: valid))
-        if not _has_compiler():
+        if not has_compiler():
             patches.enter_context(
                 mock.patch.multiple(cpp_builder, is_gcc=lambda: True, is_msvc_cl=lambda: False)
             )

@@ -7,8 +7,7 @@ process apart from the notebook's. book/writing-exercises.md shows how to use it
 
 import copy
 import importlib.util
-import os
-import shutil
+import runpy
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,23 +18,25 @@ import torch
 from ..torch_internals.pytrees import tree_leaves
 from ..torch_internals.tensors import printoptions
 from ..trace import Trace, explain
+from .files import ROOT
 
 LONGEST_DESCRIPTION = 80  # characters
 LABEL_WIDTH = 10  # so that the values after "input 0", "expected" and "actual" line up
 
 
-def _has_triton() -> bool:
+def has_triton() -> bool:
     return importlib.util.find_spec("triton") is not None
 
 
 def _has_cpp_compiler() -> bool:
-    commands = [os.environ.get("CXX", "c++"), "g++", "clang++"]
-    return any(shutil.which(command) for command in commands)
+    """Ask the examples' toolchain, which tries to build something."""
+    toolchain = runpy.run_path(str(ROOT / "examples" / "toolchain.py"))
+    return toolchain["find_compiler"]() is not None
 
 
 # For each thing that an exercise may need: what to call it, and whether it is here.
 NEEDS: dict[str, tuple[str, Callable[[], bool]]] = {
-    "triton": ("Triton (`pip install triton`, on Linux)", _has_triton),
+    "triton": ("Triton (`pip install triton`, on Linux)", has_triton),
     "c++": ("a C++ compiler (`g++` or `clang++`)", _has_cpp_compiler),
 }
 

@@ -15,6 +15,7 @@ from torch._inductor.graph import GraphLowering
 from torch._inductor.utils import run_and_get_code
 
 import minductor
+from minductor.comparison import inductor_probe
 
 aten = torch.ops.aten
 
@@ -159,6 +160,7 @@ def test_it_needs_no_cpp_compiler(monkeypatch):
         raise torch._inductor.exc.InvalidCxxCompiler
 
     monkeypatch.setattr(cpp_builder, "get_cpp_compiler", none)
+    monkeypatch.setattr(inductor_probe, "has_compiler", inductor_probe.has_compiler.__wrapped__)
     cpp_builder.is_gcc.cache_clear()
     cpp_builder.is_msvc_cl.cache_clear()
     comparison = compare(lambda x, i: x[i].sum(), torch.randn(90), torch.arange(64))

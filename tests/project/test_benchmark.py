@@ -1,7 +1,6 @@
 """The benchmark still runs and reports. Its times are not checked."""
 
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,13 +8,16 @@ from pathlib import Path
 import pytest
 import torch
 
+from minductor.comparison.inductor_probe import has_compiler
+
 RUN = [sys.executable, Path(__file__).parents[2] / "benchmarks" / "run.py", "--rounds", "1"]
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("c++"), reason="Inductor needs a C++ compiler")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_it_writes_json_and_a_chart(device, tmp_path):
+    if not has_compiler():
+        pytest.skip("Inductor needs a C++ compiler")
     arguments = ["--only", "swiglu", "--device", device, "--output", tmp_path]
     subprocess.run([*RUN, *arguments, "--peers", "autotuned"], check=True)
     results = json.loads((tmp_path / "results.json").read_text())["results"]
