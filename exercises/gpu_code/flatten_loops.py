@@ -6,7 +6,7 @@ sympy expression for each loop. The last loop must change fastest, so that neigh
 neighbouring elements: for sizes `[2, 3]`, `x = 4` is `[1, 1]` and `x = 5` is `[1, 2]`.
 
 There may be any number of loops, and a size may be a symbol. Write `a // b` as `FloorDiv(a, b)`,
-and `a // b % c` as `ModularIndexing(a, b, c)`. This exercise does not need Triton.
+and `a // b % c` as `ModularIndexing(a, b, c)`.
 """
 
 from sympy import Expr

@@ -1,17 +1,14 @@
 """This module checks the exercises on GPU code, and needs no GPU to do so.
 
-A learner's kernel runs in Triton's interpreter, with a check on every address that it uses. It is
-then compiled for a GPU, but not run on one.
+`row_kernels.py` runs a learner's kernel, with a check on every address that it uses. Where there is
+Triton, the kernel is then compiled for a GPU, but not run on one.
 """
 
-import contextlib
-import linecache
 import math
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
-from unittest import mock
 
 import sympy
 import torch
@@ -25,11 +22,8 @@ from ...options import Options
 from ...scheduler.nests import iterations
 from ...scheduler.plan import bodies
 from ..authorship import forbid, watched
-from ..checking import WrongAnswer, compare, describe, exercise, fail, require, samples
-
-# A block is the part of a matrix that a kernel works on at once.
-XBLOCK = 4  # its rows
-RBLOCK = 16  # its columns
+from ..checking import WrongAnswer, compare, describe, exercise, fail, has_triton, require, samples
+from ..row_kernels import kernel_from
 
 
 class _OneAxis(Target):
@@ -98,93 +92,25 @@ class _RowKernel(Target):
         rows = int(iterations(plan.outer))
         columns = int(inner_loops[0].var.size)
         body = self.write(plan, rows, columns)
-        kernel = _kernel_from(body)
+        kernel = kernel_from(body)
         self.kernels.append(kernel)
 
         def run(x: torch.Tensor, out: torch.Tensor) -> None:
             out.fill_(torch.nan)  # so that an element which is never written cannot be right
-            with _checking_addresses(x, out):
-                kernel(x, out, sizes=[rows])
+            kernel.run(x, out)
 
         return KernelCode.calling(run, plan, listing=body)
 
 
-def _kernel_from(body: str) -> Any:
-    import triton.language as tl
-
-    from ...runtime.gpu.launcher import TritonKernel
-
-    header = "def kernel(in_x, out, XBLOCK: tl.constexpr, RBLOCK: tl.constexpr):\n"
-    source = header + textwrap.indent(body, "    ") + "\n"
-    filename = f"<your kernel {abs(hash(source))}>"  # Triton reads a kernel's source back
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    namespace: dict[str, Any] = {"__name__": "your_kernel", "tl": tl}
-    try:
-        exec(compile(source, filename, "exec"), namespace)
-    except SyntaxError as error:
-        fail(f"Line {error.lineno} of the kernel is not Python: {error.msg}.\n{source}")
-    signature = {"in_x": "*fp32", "out": "*fp32"}
-    return TritonKernel(namespace["kernel"], signature, {"XBLOCK": XBLOCK, "RBLOCK": RBLOCK}, 1)
-
-
-@contextlib.contextmanager
-def _checking_addresses(x: torch.Tensor, out: torch.Tensor) -> Iterator[None]:
-    """Fail a load or a store outside its tensor, which Triton's interpreter would carry out."""
-    from triton.runtime.errors import InterpreterError
-    from triton.runtime.interpreter import InterpreterBuilder
-
-    problems: list[str] = []
-
-    def checked(method: str, mask_at: int, verb: str, name: str, tensor: torch.Tensor) -> Any:
-        """Patch one of the interpreter's methods. After the pointers, `args[mask_at]` is a mask."""
-        original = getattr(InterpreterBuilder, method)
-
-        def access(builder: Any, pointers: Any, *args: Any, **kwargs: Any) -> Any:
-            if pointers.data.size > XBLOCK * RBLOCK:
-                problems.append(f"It {verb} more than `XBLOCK * RBLOCK` elements at once")
-            mask = args[mask_at].data.astype(bool)
-            for address in pointers.data[mask]:
-                element = (int(address) - tensor.data_ptr()) // tensor.itemsize
-                if not 0 <= element < tensor.numel():
-                    problems.append(
-                        f"It {verb} element {element} of `{name}`, which has only {tensor.numel()}"
-                    )
-            if problems:
-                raise IndexError(problems[0])
-            return original(builder, pointers, *args, **kwargs)
-
-        return mock.patch.object(InterpreterBuilder, method, access)
-
-    try:
-        with (
-            checked("create_masked_load", 0, "reads", "in_x", x),
-            checked("create_masked_store", 1, "writes", "out", out),
-        ):
-            yield
-    except InterpreterError as error:
-        if problems:
-            fail(f"{problems[0]}, on {describe(x)}.")
-        fail(f"Triton's interpreter stopped on {describe(x)}.\n{error}")
-
-
-def _compile_for_a_gpu(kernel: Any) -> None:
-    """Require the kernel to compile, since the interpreter accepts code that the compiler won't."""
-    from triton.compiler import CompilationError
-
-    try:
-        kernel.asm("cuda:90")
-    except CompilationError as error:
-        fail(f"It is right in the interpreter, but Triton cannot compile it for a GPU.\n{error}")
-
-
 def _start_triton() -> None:
     """Import Triton and have it hash its own files, which takes seconds on a first compile."""
-    from triton.runtime.cache import triton_key
+    if has_triton():
+        from triton.runtime.cache import triton_key
 
-    triton_key()
+        triton_key()
 
 
-@exercise(needs=["triton"], warm_up=_start_triton)
+@exercise(warm_up=_start_triton)
 def mend_mask(answer: str) -> str:
     require(isinstance(answer, str), f"The answer should be a string, not {describe(answer)}.")
     body = textwrap.dedent(answer).strip()
@@ -195,11 +121,11 @@ def mend_mask(answer: str) -> str:
     cases.append((torch.randn(9, 15) - 1e6,))
     for case in cases:
         compare(lambda x: x.softmax(dim=1), [case], options={"target": target})
-    _compile_for_a_gpu(target.kernels[-1])
-    return "Every access was inside its tensor, and the kernel compiles for a GPU."
+    remark = target.kernels[-1].compile_for_a_gpu()
+    return f"The kernel keeps every access inside its tensor. {remark}"
 
 
-@exercise(needs=["triton"], warm_up=_start_triton)
+@exercise(warm_up=_start_triton)
 def emit_reduction(answer: Callable[[str, int, int], Sequence[str]]) -> str:
     forbid(emitter)
     answer = watched(answer)
@@ -231,5 +157,5 @@ def emit_reduction(answer: Callable[[str, int, int], Sequence[str]]) -> str:
             compare(function, cases, options={"target": target})
         except WrongAnswer as wrong:
             fail(f'Look at the kernel for "{kind}". {wrong}')
-    _compile_for_a_gpu(target.kernels[-1])
-    return "Your emitter wrote the kernels for `sum`, `amax` and `amin`."
+    remark = target.kernels[-1].compile_for_a_gpu()
+    return f"Your emitter's code is right for `sum`, `amax` and `amin`. {remark}"
