@@ -23,7 +23,7 @@ from .graph_trace import GraphTrace, recording_into
 from .options import Options, parse_options
 
 if TYPE_CHECKING:
-    from .widgets.explorer import Explorer
+    from .widgets.explorer import Explorer, Forms
 
 EXPLORER_PACKAGES = ("anywidget", "pygments", "pygraphviz")
 
@@ -79,7 +79,7 @@ class Trace:
     def __repr__(self) -> str:
         return "\n".join(map(str, self.graphs)) or "nothing was compiled"
 
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+    def _repr_mimebundle_(self, **_: Any) -> "Forms | tuple[Forms, Forms]":
         """Jupyter calls this to display a trace."""
         if _missing_packages() or not self.graphs:
             return {"text/plain": repr(self)}

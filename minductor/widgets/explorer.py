@@ -30,6 +30,8 @@ FORMAT = 1  # of the data; a saved page carries the scripts that read it
 
 VIEWS = ("stages", "fusion", "index", "memory", "profile")
 
+Forms = dict[str, Any]  # something for each of several MIME types, such as "text/html"
+
 
 class Explorer:
     """What `Trace.show` returns. Jupyter displays it, and `save` writes it to a file."""
@@ -70,17 +72,21 @@ class Explorer:
     def __repr__(self) -> str:
         return "\n".join(map(str, self._graphs))
 
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        """Offer Jupyter each form of the explorer, from which it picks the best it can show."""
+    def _repr_mimebundle_(self, **_: Any) -> Forms | tuple[Forms, Forms]:
+        """Offer Jupyter each form of the explorer, from which it picks the best it can show.
+
+        A widget comes with metadata, which tells Colab where to find the code that draws widgets.
+        """
         shell = get_ipython()
         if shell is not None and not hasattr(shell, "kernel"):  # a terminal shows only text
             return {"text/plain": repr(self)}
         data = page.to_json(self._data())
-        forms = {}
-        if shell is not None:
-            # Jupyter shows the widget. A book, or a viewer with no kernel, shows the HTML.
-            forms, _metadata = LiveExplorer(data, self._answer)._repr_mimebundle_()  # type: ignore[misc]
-        return forms | {"text/plain": repr(self), "text/html": page.fragment(data)}
+        forms = {"text/plain": repr(self), "text/html": page.fragment(data)}
+        if shell is None:
+            return forms
+        # Jupyter shows the widget. A book, or a viewer with no kernel, shows the HTML.
+        widget, metadata = LiveExplorer(data, self._answer)._repr_mimebundle_()  # type: ignore[misc]
+        return widget | forms, metadata
 
     def _data(self) -> dict[str, Any]:
         return {"format": FORMAT, "start": self._start, "profile": self._profile(), **self._views}
