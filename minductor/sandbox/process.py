@@ -40,6 +40,8 @@ GRACE_SECONDS = 5  # a worker stops itself, and says where it was. This is in ca
 POLL_SECONDS = 0.1
 KEPT_BYTES = 2000  # of the start of what a step prints, and again of its end
 LONGEST_LINE = 2**20  # bytes; a longer one is read in pieces
+# Windows has no signals. It reports a crash by an exit code.
+WINDOWS_CRASHES = {0xC0000005: "Access violation", 0xC00000FD: "Stack overflow"}
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Outcome:
         """What ended the worker, such as "Segmentation fault" or "exit code 3"."""
         if self.exit_code is not None and self.exit_code < 0:
             return str(signal.strsignal(-self.exit_code))
+        if self.exit_code in WINDOWS_CRASHES:
+            return WINDOWS_CRASHES[self.exit_code]
         return f"exit code {self.exit_code}"
 
 
@@ -123,8 +127,8 @@ class Sandbox:
             finally:  # which includes the user interrupting the cell
                 if exit_code != 0 or not self.is_open:
                     self.close()
-            *lines, _unfinished = (folder / REPLIES).read_text().split("\n")
-            dump = (folder / STACK).read_text(errors="replace")
+            *lines, _unfinished = (folder / REPLIES).read_text("utf-8").split("\n")
+            dump = (folder / STACK).read_text("utf-8", errors="replace")
         if "Timeout (" in dump:  # which is how faulthandler's timer begins
             exit_code = None
         replies = [json.loads(line) for line in lines]

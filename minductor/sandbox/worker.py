@@ -36,8 +36,8 @@ class Worker:
 
     def __init__(self, folder: Path, events: int, seconds: float) -> None:
         self._events, self._seconds = events, seconds
-        self._replies = (folder / REPLIES).open("w")
-        self._stack = (folder / STACK).open("w")
+        self._replies = (folder / REPLIES).open("w", encoding="utf-8")
+        self._stack = (folder / STACK).open("w", encoding="utf-8")
         faulthandler.enable(self._stack)
 
     def begin_step(self) -> None:

@@ -74,6 +74,11 @@ def test_one_job_leaves_nothing_for_the_next_and_a_crash_is_described():
     assert [frame.name for frame in crash.stack[:2]] == ["string_at", "crashes"]
 
 
+def test_a_crash_on_windows_is_named():
+    causes = [process.Outcome(True, [], "", code, []).cause for code in (3221225477, 3)]
+    assert causes == ["Access violation", "exit code 3"]
+
+
 warm_ups = []
 
 

@@ -29,6 +29,9 @@ from ..checking import compare, describe, exercise, fail, require, samples
 # `%c = fadd float %a, %b` adds one pair.
 VECTOR_ADDITION = re.compile(r"= fadd [a-z ]*<(?:vscale x )?(\d+) x float>")
 SCALAR_ADDITION = re.compile(r"^.* = fadd (?:[a-z]+ )*(?:float|double) .*$", re.MULTILINE)
+# For ARM, LLVM also writes `@llvm.vector.reduce.fadd.v4f32(%total, %v)`. That only looks like
+# vector arithmetic: it adds the four numbers to the total one after another.
+ADDITIONS_IN_TURN = re.compile(r"^.* call .*@llvm\.vector\.reduce\.fadd\.(?:nx)?v(\d+)f.*$", re.M)
 
 NAN_PADDING = 1024  # elements
 EXP2_TOLERANCE = 1e-6  # the largest relative error
@@ -150,19 +153,21 @@ def _count_scalar_additions(kernel: launcher.kernel, llir: str, x: torch.Tensor)
     numbers = itertools.count()  # every value in LLVM IR needs a name of its own
     address = f"ptr inttoptr (i64 {ctypes.addressof(counter)} to ptr)"
 
-    def counted(addition: re.Match[str]) -> str:
-        """Put the LLVM IR for `counter += 1` before an addition."""
+    def counted(line: str, additions: int) -> str:
+        """Put the LLVM IR for `counter += additions` before a line."""
         name = f"%additions.{next(numbers)}"
         lines = [
             f"{name} = load volatile i64, {address}",
-            f"{name}.more = add i64 {name}, 1",
+            f"{name}.more = add i64 {name}, {additions}",
             f"store volatile i64 {name}.more, {address}",
-            addition[0],
+            line,
         ]
         return "\n".join(lines)
 
     symbol = f"counting_{uuid.uuid4().hex}"  # a process keeps every symbol that it has linked
-    source = SCALAR_ADDITION.sub(counted, llir).replace("@entry(", f"@{symbol}(")
+    source = llir.replace("@entry(", f"@{symbol}(")
+    source = SCALAR_ADDITION.sub(lambda found: counted(found[0], 1), source)
+    source = ADDITIONS_IN_TURN.sub(lambda found: counted(found[0], int(found[1])), source)
     with jit.lock:
         code = jit.machine().emit_object(llvm.parse_assembly(source))
     rows, columns = x.shape
