@@ -98,7 +98,7 @@ def test_the_cell_sets_up_a_host(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    subprocess.run([sys.executable, "-m", "venv", "host"], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--upgrade-deps", "host"], check=True)
     python = tmp_path / "host" / "bin" / "python"
     (packages,) = tmp_path.glob("host/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
