@@ -55,7 +55,7 @@ def share_steps(answer: Callable[[int, int], Any]) -> str:
     before = torch.get_num_threads()
     torch.set_num_threads(3)
     try:
-        with mock.patch.object(threads, "launcher", lambda: launch):
+        with mock.patch.object(threads, "launcher", lambda: threads.Launcher(launch)):
             compare(lambda x: x.softmax(-1), [samples((50, 40))], options={"thread_work": 1})
     finally:
         torch.set_num_threads(before)
