@@ -81,7 +81,8 @@ def test_float64_over_the_whole_range(name):
 def test_special_values(name, dtype):
     info = torch.finfo(dtype)
     x = torch.tensor([*SPECIAL, info.max, info.min, info.tiny, info.tiny * info.eps], dtype=dtype)
-    actual, expected = run(name, x), getattr(torch, name)(x)
+    # On ARM, eager's float32 `erf` of a tiny number is 0, so its float64 one is the judge.
+    actual, expected = run(name, x), getattr(torch, name)(x.double()).to(dtype)
     torch.testing.assert_close(
         actual, expected, rtol=4 * info.eps, atol=info.tiny * info.eps, equal_nan=True
     )
