@@ -146,6 +146,8 @@ class TritonPrinter(BodyPrinter):
             return self.helper(f"round_to_{dtype_name(dtype)}", text)
         if source.is_floating_point and not dtype.is_floating_point:
             return self.helper("float_to_int", text, triton_type(dtype))
+        if dtype.itemsize == 1 and source.itemsize > 1:
+            return self.helper("low_byte", text, triton_type(dtype))
         return f"{bracket(text)}.to({triton_type(dtype)})"
 
     def _load(self, load: Value, args: list[str]) -> str:

@@ -25,17 +25,52 @@ def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _divmod(a: tl.tensor, b: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Python's `divmod`, in which Triton's own `//` and `%` never see a negative dividend.
+
+    Its compiler assumes that they never do. It knows that 4, 5, 6 and 7 all give 1 when divided by
+    4, and so it divides only the first. It would do the same for -4, -3, -2 and -1, although its
+    `//` rounds towards zero and gives -1, 0, 0 and 0.
+    """
+    # -1, -2, -3 become 0, 1, 2. Unlike -a, this cannot overflow.
+    is_negative = a < 0
+    mirrored = tl.where(is_negative, -(a + 1), a)
+    quotient, rest = mirrored // b, mirrored % b
+    # If -(a + 1) = q*b + r, then a = -q*b - (r + 1).
+    quotient = tl.where(is_negative, -quotient, quotient)
+    rest = tl.where(is_negative, -(rest + 1), rest)
+
+    # Now a = quotient*b + rest, but the rest may be a whole `b`, or have the wrong sign.
+    is_whole = rest == b
+    has_wrong_sign = (rest != 0) & ((rest < 0) != (b < 0))
+    quotient = tl.where(is_whole, quotient + 1, tl.where(has_wrong_sign, quotient - 1, quotient))
+    rest = tl.where(is_whole, 0, tl.where(has_wrong_sign, rest + b, rest))
+    return quotient, rest
+
+
+@triton.jit
 def floordiv(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """Divide and round down, so that -7 // 2 is -4. Triton's `//` rounds towards zero, to -3."""
-    quotient, rest = a // b, a % b
-    return tl.where((rest != 0) & ((rest < 0) != (b < 0)), quotient - 1, quotient)
+    quotient, _ = _divmod(a, b)
+    return quotient
 
 
 @triton.jit
 def mod(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """The remainder with the sign of `b`, so that -7 % 2 is 1. Triton's `%` gives -1."""
-    rest = a % b
-    return tl.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+    _, rest = _divmod(a, b)
+    return rest
+
+
+@triton.jit
+def low_byte(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    """Convert a wider integer to int8 or uint8.
+
+    If `x` counts up from 0, Triton's compiler believes that `x.to(tl.int8)` does too, and so that
+    none of it is negative. After `&` it believes nothing. Wider types need no such care: no block
+    is so long that the counts which Triton reasons about could wrap part-way through one.
+    """
+    return (x & 255).to(dtype)
 
 
 @triton.jit

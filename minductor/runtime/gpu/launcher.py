@@ -7,12 +7,10 @@ are five. On CPU tensors they are run by Triton's interpreter.
 Inductor's counterpart is `CachingAutotuner`, in `runtime/triton_heuristics.py`.
 """
 
-import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy
 import torch
 import triton
 from triton.backends import backends
@@ -56,34 +54,39 @@ class TritonKernel:
     ) -> None:
         self.function = triton.JITFunction(function)
         self.signature, self.constexprs, self.num_warps = signature, constexprs, num_warps
+        exact = EXACT if torch.version.hip else EXACT_ON_NVIDIA
+        self._settings = {**constexprs, "num_warps": num_warps, **exact}
+        self._scalars = [k for k, kind in enumerate(signature.values()) if not _is_pointer(kind)]
 
     def __call__(self, *arguments: Any, sizes: Sequence[int], batch: int = 1) -> None:
         if 0 in sizes or batch == 0:
             return
         device = arguments[0].device
-        values: list[Any] = [
-            _as_integer(a) if isinstance(a, bool | float) else a for a in arguments
-        ]
+        values = list(arguments)
+        for position in self._scalars:
+            values[position] = _as_integer(values[position])
         if "faults" in self.signature:  # the kernel sets bits in this if, say, an index is bad
-            values.append(torch.from_numpy(numpy.zeros(1, "int32")).to(device))
+            # It is cleared where it lies. A copy from the CPU would wait for all earlier kernels.
+            values.append(torch.zeros(1, dtype=torch.int32, device=device))
         if device.type == "cpu":
-            blocks = interpreter.larger_blocks(self.constexprs, sizes[0])
-            interpreter.run(self.function, _grid(sizes, blocks, batch), values, blocks)
+            self._interpret(values, sizes, batch)
         else:
-            exact = EXACT if torch.version.hip else EXACT_ON_NVIDIA
             with torch.cuda.device(device):  # Triton launches on its current stream
-                launch = self.function[_grid(sizes, self.constexprs, batch)]
-                launch(*values, **self.constexprs, num_warps=self.num_warps, **exact)
+                self.function[_grid(sizes, self.constexprs, batch)](*values, **self._settings)
         # This waits for the GPU. A device-side assert would not, but no later call could run.
         if "faults" in self.signature and (faults := values[-1].item()):
             raise_fault(faults, self.function.__name__)
+
+    def _interpret(self, values: Sequence[Any], sizes: Sequence[int], batch: int) -> None:
+        blocks = interpreter.larger_blocks(self.constexprs, sizes[0])
+        interpreter.run(self.function, _grid(sizes, blocks, batch), values, blocks)
 
     def asm(self, target: str) -> dict[str, Any]:
         """Every stage of Triton's compiler for `target`, such as "cuda:90" or "hip:gfx942"."""
         gpu = _parse_target(target)
         aligned = {}  # assume that every tensor is aligned, as a launch would usually find
         for position, kind in enumerate(self.signature.values()):
-            if kind.startswith("*"):  # Triton's notation for a pointer
+            if _is_pointer(kind):
                 aligned[(position,)] = [["tt.divisibility", ALIGNMENT]]
         signature = dict(self.signature) | dict.fromkeys(self.constexprs, "constexpr")
         source = ASTSource(self.function, signature, dict(self.constexprs), aligned)
@@ -93,9 +96,13 @@ class TritonKernel:
             return dict(compiled.asm)
 
 
+def _is_pointer(kind: str) -> bool:
+    return kind.startswith("*")  # as in "*fp32"
+
+
 def _as_integer(number: float) -> int:
     """Turn a bool into 0 or 1, and a float into its 64 bits. Triton would round it to float32."""
-    if isinstance(number, bool):
+    if not isinstance(number, float):
         return int(number)
     (bits,) = struct.unpack("q", struct.pack("d", number))
     return bits
@@ -103,7 +110,9 @@ def _as_integer(number: float) -> int:
 
 def _grid(sizes: Sequence[int], blocks: Mapping[str, int], batch: int) -> tuple[int, ...]:
     """The number of programs. All the blocks go in the first dimension, which may be longest."""
-    programs = math.prod(map(triton.cdiv, sizes, blocks.values()))
+    programs = 1
+    for size, block in zip(sizes, blocks.values(), strict=False):
+        programs *= (size + block - 1) // block  # `triton.cdiv` does this, but far more slowly
     if batch == 1:
         return (programs,)
     return (programs, min(batch, MOST_BATCH_PROGRAMS))  # the kernel loops over any more
