@@ -15,12 +15,12 @@ Inductor's is `PythonWrapperCodegen`, in `codegen/wrapper.py`.
 
 from ..errors import blame
 from ..frontend.opaque import OpaqueCallable
-from ..ir.layout import Buffer, Opaque, ReinterpretView
-from ..ir.program import AliasView, ExternKernel, buffers_in
+from ..ir.layout import Buffer, Opaque
+from ..ir.program import ExternKernel, buffers_in
 from ..records import GraphKind, Origin
+from ..scheduler.memory import addressed_buffers
 from ..scheduler.plan import KernelPlan
 from ..scheduler.schedule import Schedule
-from ..torch_internals.pytrees import tree_leaves
 from .kernel import Kernel
 from .module import Module, print_module
 from .target import KernelCode, Target
@@ -54,7 +54,8 @@ class WrapperWriter:
         self.program = schedule.program
         self.target = target
         self.kind = kind
-        self.addressed = _addressed_buffers(schedule)
+        self.addressed = addressed_buffers(schedule.tasks, schedule.program)
+        self.addressed.update(schedule.memory.reuses.values())
 
     def call_body(self) -> list[WrapperLine]:
         program, memory = self.program, self.schedule.memory
@@ -116,20 +117,3 @@ class WrapperWriter:
             made.update(task.reads, task.writes)
         outputs = dict.fromkeys(buffers_in(self.program.outputs))
         return [buffer for buffer in outputs if buffer not in made]
-
-
-def _addressed_buffers(schedule: Schedule) -> set[Buffer]:
-    """The buffers whose strides generated code relies on: it indexes, reuses or views them."""
-    addressed = set(schedule.memory.reuses.values())
-    arguments = tree_leaves(schedule.program.outputs)
-    for task in schedule.tasks:
-        if isinstance(task, KernelPlan):
-            addressed.update(task.buffers)
-        else:
-            arguments += tree_leaves((task.args, task.kwargs))
-    for argument in arguments:
-        if isinstance(argument, ReinterpretView):
-            is_whole_buffer = argument.layout == argument.buffer.layout
-            if isinstance(argument, AliasView) or not is_whole_buffer:
-                addressed.add(argument.buffer)
-    return addressed

@@ -22,10 +22,11 @@ import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from ..ir.layout import Buffer
-from ..ir.program import ExternKernel, Program, buffers_in
+from ..ir.layout import Buffer, ReinterpretView
+from ..ir.program import AliasView, ExternKernel, Program, buffers_in
 from ..lowering.extern import CONVOLUTIONS
 from ..records import Decision
+from ..torch_internals.pytrees import tree_leaves
 from .overwriting import can_overwrite, overwriting
 from .plan import KernelPlan
 from .pooling import Allocation, Pool, bytes_in_use, plan_pool
@@ -72,7 +73,10 @@ def plan_memory(
             plan.allocate[position].append(buffer)
 
     if program.options.buffer_reuse:
-        off_limits = borrowed | _kept_by_aten(tasks)
+        # Tracing can be wrong about a result that only ATen reads, or that nothing does. On a GPU,
+        # attention's random seed may really be on the CPU, and its logsumexp may be None.
+        unchecked = _allocated_by_aten(tasks) - addressed_buffers(tasks, program)
+        off_limits = borrowed | _kept_by_aten(tasks) | unchecked
         # The buffers whose memory may be taken, each with the position of the task that it dies in.
         reusable = {b: last for b, last in lifetimes.last.items() if b not in off_limits}
         _overwrite_operands(plan, tasks, reusable, lifetimes)
@@ -108,6 +112,23 @@ def _allocated_by_aten(tasks: Sequence[Task]) -> set[Buffer]:
         if isinstance(task, ExternKernel) and not task.writes_out:
             buffers.update(buffers_in(task.results))
     return buffers
+
+
+def addressed_buffers(tasks: Sequence[Task], program: Program) -> set[Buffer]:
+    """Find the buffers whose strides generated code relies on, because it indexes or views them."""
+    addressed: set[Buffer] = set()
+    arguments = tree_leaves(program.outputs)
+    for task in tasks:
+        if isinstance(task, KernelPlan):
+            addressed.update(task.buffers)
+        else:
+            arguments += tree_leaves((task.args, task.kwargs))
+    for argument in arguments:
+        if isinstance(argument, ReinterpretView):
+            is_whole_buffer = argument.layout == argument.buffer.layout
+            if isinstance(argument, AliasView) or not is_whole_buffer:
+                addressed.add(argument.buffer)
+    return addressed
 
 
 def _kept_by_aten(tasks: Sequence[Task]) -> set[Buffer]:
