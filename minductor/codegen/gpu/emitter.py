@@ -13,12 +13,13 @@ This file writes the frame and the loops, and `printer.py` the bodies. Inductor'
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from sympy import Expr
 
 from ...ir.dtypes import computation_dtype
+from ...ir.layout import Buffer
 from ...ir.lines import Line, block, indent, text_of
 from ...ir.printer import signature_lines
 from ...ir.symbols import LoopVar, index_text
@@ -117,7 +118,6 @@ class KernelBody:
     def __init__(self, blocked: BlockPlan, printer: TritonPrinter) -> None:
         self.plan, self.style, self.axes = blocked.plan, blocked.style, blocked.axes
         self.printer = printer
-        self.needs_barriers = _revisits_memory(blocked.plan)
         self.widen = "" if _fits_32_bits(blocked) else ".to(tl.int64)"
 
     def lines(self) -> list[Line]:
@@ -140,10 +140,13 @@ class KernelBody:
     def steps(self, steps: Sequence[Step], axes: tuple[LoopVar, ...], depth: int = 0) -> list[Line]:
         """`depth` counts the loops round these steps that take one iteration at a time."""
         lines = []
-        for position, step in enumerate(steps):
-            follows_a_step = position > 0 or depth > 0  # in a loop, the first follows the last
-            if self.needs_barriers and follows_a_step:
+        since_barrier: list[Step] = []
+        for step in steps:
+            # In such a loop, a step also follows itself and the steps after it.
+            if self.share_memory(steps if depth else since_barrier, step):
                 lines.append(BARRIER)
+                since_barrier = []
+            since_barrier.append(step)
             if not isinstance(step, Loop):
                 lines += self.printer.body_over(step, axes)
             elif step.var in self.axes and self.style is not Style.SERIAL:
@@ -151,6 +154,11 @@ class KernelBody:
             else:
                 lines += self.one_at_a_time(step, depth)
         return lines
+
+    def share_memory(self, earlier: Sequence[Step], step: Step) -> bool:
+        """Whether `step` and an `earlier` one use the same tensor, and one of them writes to it."""
+        before, after = replace(self.plan, steps=tuple(earlier)), replace(self.plan, steps=(step,))
+        return _overlap(before.writes, after.buffers) or _overlap(before.reads, after.writes)
 
     def axis(self, var: LoopVar, start: str = "", stop: Expr | None = None) -> list[Line]:
         """Make `var` a block of positions from `start`, and give it a mask for those in range."""
@@ -202,12 +210,8 @@ class KernelBody:
         return before + block(header, self.axis(loop.var, counter, loop.stop) + inside) + after
 
 
-def _revisits_memory(plan: KernelPlan) -> bool:
-    """Whether a tensor that the kernel writes is also read, or written by a second store."""
-    stores = 0
-    for body in bodies(plan.steps):
-        stores += sum(store.buffer in plan.writes for store in body.stores)
-    return stores > len(plan.writes) or not set(plan.reads).isdisjoint(plan.writes)
+def _overlap(some: Sequence[Buffer], others: Sequence[Buffer]) -> bool:
+    return any(one.storage is other.storage for one in some for other in others)
 
 
 def _fits_32_bits(blocked: BlockPlan) -> bool:
