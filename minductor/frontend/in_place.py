@@ -22,7 +22,7 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-from ..ir.dtypes import HALVES
+from ..ir.dtypes import scatter_dtype
 from ..records import Decision
 from ..torch_internals.operators import arguments_by_name
 from ..torch_internals.pytrees import tree_leaves
@@ -207,7 +207,7 @@ def _replaces_part_of(target: fx.Node, new: Any) -> bool:
     """Whether `new` is `target` with a part replaced, by values that are not in its memory."""
     if not _is_update(new) or reveals_a_size(new):
         return False
-    if _sums_16_bit_floats(new):  # such a sum is taken in a float32 copy, to be rounded only once
+    if _sums_in_a_wider_copy(new):
         return False
     if new.target in VIEWS and not _source_fits(new):
         return False
@@ -216,13 +216,14 @@ def _replaces_part_of(target: fx.Node, new: Any) -> bool:
     return _same_view(old, target) and base(target) not in owners
 
 
-def _sums_16_bit_floats(update: fx.Node) -> bool:
-    """Whether the update adds to the old elements, and those are 16-bit floats."""
+def _sums_in_a_wider_copy(update: fx.Node) -> bool:
+    """Whether the update adds to the old elements, in another dtype than their own."""
     if update.target is aten.index_put.default:
         adds = arguments_by_name(update.target, update.args, update.kwargs).get("accumulate", False)
     else:
         adds = update.target in (aten.index_add.default, aten.scatter_add.default)
-    return adds and update.meta["val"].dtype in HALVES
+    result = update.meta["val"]
+    return adds and scatter_dtype(result.dtype, "sum", result.device) != result.dtype
 
 
 def _source_fits(update: fx.Node) -> bool:

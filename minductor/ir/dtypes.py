@@ -23,6 +23,17 @@ def computation_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in HALVES else dtype
 
 
+def scatter_dtype(
+    dtype: torch.dtype, mode: ReductionType | None, device: torch.device
+) -> torch.dtype:
+    """The dtype in which a scatter combines values. Its result is converted back at the end."""
+    if dtype in HALVES and mode in ("sum", "prod"):
+        return torch.float32  # in bfloat16, 256 + 1 is 256
+    if dtype in (torch.uint8, torch.int8, torch.int16) and mode == "sum" and device.type != "cpu":
+        return torch.int32  # a GPU's threads can all add to one at once. Its low bits are the same
+    return dtype
+
+
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 

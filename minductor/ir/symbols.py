@@ -40,7 +40,7 @@ class Var(sympy.Symbol):
         var.lower, var.upper, var.hint = sympy.sympify(lower), sympy.sympify(upper), hint
         return var
 
-    def _hashable_content(self) -> tuple[str, Expr, Expr, int]:
+    def _hashable_content(self) -> tuple[Any, ...]:
         """What sympy compares to tell whether two variables are the same."""
         return self.name, self.lower, self.upper, self.hint
 
@@ -54,6 +54,22 @@ class SizeVar(Var):
 
 class UnbackedVar(SizeVar):
     """A size that comes from data. Tracing saw no value for it, and so checked nothing about it."""
+
+
+class ComputedVar(SizeVar):
+    """A `formula` of sizes, which the wrapper works out and passes to a kernel as one number."""
+
+    formula: Expr
+
+    @staticmethod
+    def of(formula: Expr) -> ComputedVar:
+        var = ComputedVar.create(f"({index_text(formula)})", -sympy.oo, sympy.oo, hint(formula))
+        var.formula = formula
+        return var
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        """Two graphs may each have an `s0 - 1`, and know different things about their `s0`."""
+        return *super()._hashable_content(), self.formula
 
 
 class LoopVar(Var):

@@ -8,8 +8,9 @@ To *lower* an operator is to give the formula for one element, as an `inner_fn` 
     scatter:  result[i] = x[i], and then result[ids[k]] += source[k]
 
 Each operator here only says which place that is, and `gathered` or `scattered` does the rest. Every
-coordinate is checked against its own dimension. A bad one is replaced by 0, so that memory stays
-safe, and the kernel raises when it has finished. Inductor's are in `lowering.py`.
+coordinate is checked against its own dimension, unless `ranges.py` proves that it fits. A bad one
+is replaced by 0, so that memory stays safe, and the kernel raises when it has finished. Inductor's
+are in `lowering.py`.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ import torch
 from sympy import Expr
 
 from ..ir import ops
-from ..ir.dtypes import HALVES
+from ..ir.dtypes import scatter_dtype
 from ..ir.layout import TensorType
 from ..ir.program import Scalar, current_site
 from ..ir.symbols import ONE, ZERO, Index, product
@@ -27,6 +28,7 @@ from ..ir.values import ReductionType, Value
 from ..runtime.faults import BAD_INDEX
 from .joins import all_of, load_where
 from .pointwise import broadcast, scalar
+from .ranges import is_always_index
 from .reductions import as_type
 from .registry import (
     Decline,
@@ -62,7 +64,8 @@ def resolve(place: Place, size: Index) -> tuple[Index, Value]:
     for entry, length in zip(place, size, strict=True):
         if isinstance(entry, Value):
             index.append(ops.indirect_indexing(entry, length))
-            in_range.append(ops.is_index(entry, length))
+            if not is_always_index(entry, length):
+                in_range.append(ops.is_index(entry, length))
         else:
             index.append(entry)
     return index, all_of(in_range)
@@ -92,9 +95,8 @@ def scattered(
     if product(x.size) == 0:
         raise Decline("it writes to an empty tensor")
 
-    # In bfloat16, 256 + 1 is 256. So a sum is taken in float32, and rounded once at the end.
     result = result_type()
-    dtype = torch.float32 if x.dtype in HALVES and mode in ("sum", "prod") else x.dtype
+    dtype = scatter_dtype(x.dtype, mode, x.device)
     wide = TensorType(size=result.size, dtype=dtype, device=result.device)
 
     def inner_fn(index: Index) -> tuple[Index, Value, Value]:

@@ -17,17 +17,17 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import sympy
 import torch
 from sympy import Expr
 
 from ..ir import ops
 from ..ir.dtypes import HALVES, computation_dtype
 from ..ir.program import HostScalar, Scalar, current_site
-from ..ir.symbols import ONE, ZERO, Index, Min, SizeVar, hint, index_text, product
+from ..ir.symbols import ONE, ZERO, ComputedVar, Index, Min, hint, product
 from ..ir.tensors import TensorBox
 from ..ir.values import Value
 from ..runtime.faults import ZERO_DIVISION
+from .ranges import is_never_zero
 from .registry import Decline, aten, pointwise_result, prims, register_lowering, result_type
 
 Operand: TypeAlias = TensorBox | Scalar
@@ -45,7 +45,7 @@ def scalar(number: Scalar, dtype: torch.dtype) -> Value:
     if not isinstance(number, Expr):
         return ops.constant(number, dtype)
     if not number.is_Atom:  # the wrapper computes it, because Python's integers cannot overflow
-        number = SizeVar.create(f"({index_text(number)})", -sympy.oo, sympy.oo, hint(number))
+        number = ComputedVar.of(number)
     return ops.index_expr(number, dtype)
 
 
@@ -276,10 +276,12 @@ def signbit(x: Value) -> Value:
 
 def _integer_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     """Python's `divmod`. The processor traps on `x / 0` and `MIN / -1`, so neither may reach it."""
+    if b.op == "constant" and b.number not in (0, -1):
+        return ops.floordiv(a, b), ops.mod(a, b)
     is_minus_one = ops.eq(b, -1) & (b < 0)  # in uint8, the constant -1 is 255
     divisor = ops.where(ops.eq(b, 0) | is_minus_one, 1, b)
     quotient = ops.where(is_minus_one, -a, ops.floordiv(a, divisor))
-    nonzero = ops.ne(b, 0)
+    nonzero = ops.constant(True, torch.bool) if is_never_zero(b) else ops.ne(b, 0)
     remainder = ops.mod(a, divisor)
     return ops.check(quotient, nonzero, ZERO_DIVISION), ops.check(remainder, nonzero, ZERO_DIVISION)
 

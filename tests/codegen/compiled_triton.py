@@ -99,7 +99,7 @@ def stand_in(number, operands, result, results):
 
 @functools.cache
 def statements(ptx):
-    """`@$2 st.global.b32 [ $1 + 0 ], { $0 };` gives ("$2", ["st", "global", "b32"], ["$1", ...])."""
+    """Each statement's condition, the parts of its name such as `st.global.b32`, and operands."""
     found = []
     for text in re.sub(r"\\0[9A]", " ", ptx).split(";"):
         if words := re.findall(r"[@$\w.:]+", text.replace("+ 0 ]", "]")):

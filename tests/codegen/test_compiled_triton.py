@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from support import check, kernels
 from torch import arange
 
+import minductor
 from minductor.codegen.gpu import blocks
 from minductor.ir.dtypes import INTEGERS
 
@@ -73,6 +74,8 @@ PROGRAMS = {
     "a quotient of a uint8 count": lambda x: x + arange(1024).to(torch.uint8).int() // 1024,
     "an int8 count as an index": lambda x: x[arange(1024).to(torch.int8).long()],
     "an int16 count that wraps": lambda x: x + (arange(32256, 33280).to(torch.int16) < 0),
+    "a sum of remainders": lambda x: (x + around_zero(x) % 4).view(8, -1).sum(1),
+    "a scatter by quotients": lambda x: x.index_put((around_zero(x) // 4,), x, accumulate=True),
     "shifts": lambda x: (around_zero(x) >> 2) + (around_zero(x) << 3) + (x >> (x & 63)),
     "clamps": lambda x: x[around_zero(x).clamp(-64, 128)] + around_zero(x).abs() // 4,
     "a choice of counts": lambda x: x[torch.where(arange(1024) < 6, arange(1024), around_zero(x))],
@@ -88,5 +91,5 @@ def test_a_program(name, dynamic):
 
 def test_a_bad_index_raises():
     with pytest.raises(IndexError, match="out of range in kernel"), running_compiled_code():
-        compiled = torch.compile(torch.take, backend="minductor", options={"target": "triton"})
+        compiled = torch.compile(torch.take, backend=minductor, options={"target": "triton"})
         compiled(arange(10), torch.tensor([0, 10]))

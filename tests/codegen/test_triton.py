@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from support import check, exercising, kernels, run_python
 from torch import randn
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import minductor
@@ -17,8 +18,10 @@ from minductor.compile_fx import compile_graph
 from minductor.frontend.decompositions import decomposition_table
 from minductor.frontend.graphs import FxGraph
 from minductor.graph_trace import GraphTrace
+from minductor.ir.dtypes import HALVES
 
 triton = pytest.importorskip("triton")
+aten = torch.ops.aten
 
 
 def only_kernel(function, *args, **settings):
@@ -75,6 +78,19 @@ def test_short_rows_persist_and_long_ones_loop():
     assert "for " not in only_kernel(softmax, randn(5, 1000)).source
     assert only_kernel(softmax, randn(5, 2500)).source.count("for start in") == 3
     assert only_kernel(softmax, randn(5, 70), dynamic=True).source.count("for start in") == 3
+
+
+def test_a_barrier_comes_only_between_passes_that_share_a_tensor():
+    source = only_kernel(lambda x: x.softmax(-1), randn(5, 2500)).source
+    writing, reading = source.split("tl.debug_barrier()")
+    assert "tl.store(row" in writing
+    assert "tl.load(row" in reading
+
+
+def test_a_barrier_comes_before_an_operand_is_overwritten():
+    function = lambda x, w: (y := x @ w) - y.amax(-1, keepdim=True)
+    source = only_kernel(function, randn(5, 3), randn(3, 2500), left_to_aten={"mm"}).source
+    assert re.search(r"row_max.*\n *tl.debug_barrier\(\)\n *for start in", source)
 
 
 def test_columns_get_a_wide_block():
@@ -158,8 +174,8 @@ def compile_for_fake_gpu(function, *placements, **options):
     trace = GraphTrace("inference")
     call = compile_graph(FxGraph.of(graph), minductor.Options(**options), trace)
 
-    def run():
-        with mode:
+    def run(inner_mode=None):
+        with mode, inner_mode or contextlib.nullcontext():
             return call([torch.tensor(2.5) if arg.is_cpu else arg for arg in args])
 
     return trace, run
@@ -210,3 +226,86 @@ def test_one_graph_may_have_kernels_for_both_devices():
     assert [kernel.plan.device.type for kernel in trace.kernels] == ["cpu", "cuda"]
     assert ["@triton_kernel" in kernel.source for kernel in trace.kernels] == [False, True]
     assert not trace.fallbacks
+
+
+class Watching(TorchDispatchMode):
+    """Lists the operators that run, and lets `alter` change the result of each."""
+
+    def __init__(self, alter=lambda operator, result: result):
+        super().__init__()
+        self.alter, self.operators = alter, []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.operators.append(operator)
+        return self.alter(operator, operator(*args, **(kwargs or {})))
+
+
+def test_a_checked_launch_copies_nothing_from_the_host(launches, monkeypatch):
+    function = lambda x, i: x.gather(0, i.long())
+    trace, _ = compile_for_fake_gpu(function, ((9,), "cuda"), ((9,), "cuda"))
+    monkeypatch.setattr(FakeTensor, "item", lambda flag: 0)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        x = torch.empty(9, device="cuda")
+        with Watching() as watching:
+            trace.kernels[0].launcher(x, x, x, sizes=[9])
+    flag = launches[0]["args"][-1]
+    assert (flag.device, flag.dtype) == (x.device, torch.int32)
+    assert [op for op in watching.operators if op.namespace == "aten"] == [aten.zeros.default]
+
+
+ATTENTION = aten._scaled_dot_product_efficient_attention.default
+
+
+def attention_then_argmax(q):
+    """The positions are int64, like the seed, and the sums are as many as the logsumexp."""
+    out, *_ = ATTENTION(q, q, q, None, True)
+    return out.argmax(), out.sum(-1)
+
+
+def attention_and_its_gradient(q):
+    """Only ATen reads the extra results, as when a checkpoint runs attention again."""
+    out, *extras = ATTENTION(q, q, q, None, True)
+    wanted = [True, True, True, False]
+    backward = aten._scaled_dot_product_efficient_attention_backward
+    gradient, *_ = backward(q, q, q, q, None, out, *extras, 0.0, wanted)
+    return gradient.argmax()
+
+
+@pytest.mark.parametrize("function", [attention_then_argmax, attention_and_its_gradient])
+def test_attentions_extra_results_need_not_be_as_traced(function, launches):
+    def as_on_a_real_gpu(operator, result):
+        if operator is not ATTENTION:
+            return result
+        out, logsumexp, *_ = result
+        on_the_cpu = torch.empty((), dtype=torch.int64)
+        is_unread = function is attention_then_argmax
+        return out, None if is_unread else logsumexp, on_the_cpu, on_the_cpu
+
+    trace, run = compile_for_fake_gpu(function, ((1, 2, 32, 8), "cuda"))
+    position, *_ = run(Watching(as_on_a_real_gpu))
+    assert position.device.type == "cuda"
+    assert len(launches) == len(trace.kernels) > 0
+
+
+@pytest.mark.parametrize("dtype", [*HALVES, torch.int16, torch.int8, torch.uint8], ids=str)
+def test_a_scatter_of_narrow_numbers_adds_atomically(dtype):
+    def function(x, places, terms):
+        return x.to(dtype).index_add(0, places.long(), terms.to(dtype))
+
+    trace, _ = compile_for_fake_gpu(function, ((3,), "cuda"), ((2000,), "cuda"), ((2000,), "cuda"))
+    assert sum("tl.atomic_add" in kernel.source for kernel in trace.kernels) == 1
+    assert not any("for " in kernel.source.partition("def ")[2] for kernel in trace.kernels)
+
+    # The same kernels, on CPU tensors. The integers wrap, and the floats would lose terms.
+    args = torch.ones(3), torch.randint(3, (2000,)).float(), torch.randint(90, (2000,)).float()
+    program = trace.stages["ir"]
+    memory = dict(zip(program.inputs.values(), args, strict=True))
+    for kernel in trace.kernels:
+        for buffer in kernel.plan.writes:
+            memory.setdefault(buffer, torch.empty(3, dtype=buffer.dtype))
+        size = 2000 if "tl.atomic_add" in kernel.source else 3
+        kernel.launcher(*(memory[buffer] for buffer in kernel.plan.buffers), sizes=[size])
+        assert kernel.asm("cuda:90")["cubin"]
+    exact = args[0].index_add(0, args[1].long(), args[2])
+    expected = exact.to(dtype) if dtype in HALVES else function(*args)
+    assert torch.equal(memory[program.outputs[0].buffer], expected)
