@@ -191,15 +191,10 @@ class Launch:
             a, b, choice = operands
             pool = (a | b << 32).to_bytes(8, "little")
             return [int.from_bytes([pool[choice >> 4 * k & 7] for k in range(4)], "little")]
-        if match := re.fullmatch(r"ldmatrix.sync.aligned.m8n8.x(\d)(.trans)?.b16.*", name):
-            places = self.matrix_places(operands[0], int(match[1]), match[2])
-            return [self.read(low, 2) | self.read(high, 2) << 16 for low, high in places]
-        if match := re.fullmatch(r"stmatrix.sync.aligned.m8n8.x(\d)(.trans)?.b16.*", name):
-            places = self.matrix_places(operands[0], int(match[1]), match[2])
-            for (low, high), value in zip(places, operands[1:], strict=True):
-                self.write(low, 2, value)
-                self.write(high, 2, value >> 16)
-            return []
+        if name.startswith("ldmatrix.sync.aligned.m8n8.x4.b16"):
+            # Each lane names a row of one of four matrices, and gets a word from every matrix.
+            rows, (row, word) = self.from_each_lane(operands[0]), divmod(lane, 4)
+            return [self.read(rows[8 * matrix + row] + 4 * word, 4) for matrix in range(4)]
         raise NotImplementedError(name)
 
     def from_each_lane(self, value):
@@ -210,15 +205,6 @@ class Launch:
         values = self.offered[warp * WARP : (warp + 1) * WARP]
         self.warps[warp].wait()
         return values
-
-    def matrix_places(self, row_address, matrices, is_transposed):
-        """Where this thread's two 16-bit elements are, in each of a warp's 8 by 8 matrices."""
-        rows = self.from_each_lane(row_address)
-        row, pair = divmod(self.own.thread % WARP, 4)
-        elements = [(row, 2 * pair), (row, 2 * pair + 1)]
-        if is_transposed:
-            elements = [(j, i) for i, j in elements]
-        return [[rows[8 * m + i] + 2 * j for i, j in elements] for m in range(matrices)]
 
     def inline_ptx(self, ptx, registers):
         """`$k` is `registers[k]`. The results come first."""
