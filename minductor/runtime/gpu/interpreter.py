@@ -76,10 +76,11 @@ def _rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextlib.contextmanager
 def _interpreting() -> Iterator[None]:
-    """Within this block, the interpreter has what it lacks, and three of its faults are mended."""
+    """Within this block, the interpreter has what it lacks, and four of its faults are mended."""
     untyped_binary_op = interpreter.InterpreterBuilder.binary_op
     integer_dot = interpreter.InterpreterBuilder.create_dot
     flushing_convert_float = interpreter._convert_float
+    own_patch_tensor = interpreter._patch_lang_tensor
 
     def call(function: Any, *args: Any, **kwargs: Any) -> Any:  # one kernel calling another
         scope = interpreter._patch_lang(function.fn)
@@ -107,6 +108,12 @@ def _interpreting() -> Iterator[None]:
             left, right = builder.cast_impl(left, tl.float32), builder.cast_impl(right, tl.float32)
         return integer_dot(builder, left, right, *rest)
 
+    def patch_tensor(tensor: Any, scope: Any) -> None:
+        own_patch_tensor(tensor, scope)
+        # A loop's bound is an array of one element. Triton 3.6 gives that to `int`, which NumPy
+        # refuses from 2.4 on.
+        scope.set_attr(tensor, "__index__", lambda bound: int(bound.handle.data.item()))
+
     stand_ins: dict[str, Any] = {
         name: functools.partial(_by_numpy, name) for name in LIBDEVICE.split()
     }
@@ -115,6 +122,7 @@ def _interpreting() -> Iterator[None]:
         mock.patch.object(interpreter.InterpreterBuilder, "binary_op", binary_op),
         mock.patch.object(interpreter.InterpreterBuilder, "create_dot", create_dot),
         mock.patch.object(interpreter, "_convert_float", convert_float),
+        mock.patch.object(interpreter, "_patch_lang_tensor", patch_tensor),
         mock.patch.multiple(libdevice, **stand_ins),
         numpy.errstate(all="ignore"),
         warnings.catch_warnings(action="ignore", category=RuntimeWarning),
