@@ -1,24 +1,60 @@
 import collections
 import gc
+import importlib.util
 import os
+import re
+import sys
+import types
+import unittest
 
 # Tests share the cores, and a thread that spins while it waits would take them from another.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+import operator_outcomes
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
-from operator_outcomes import expect_outcome, pytest_addoption, pytest_terminal_summary  # noqa: F401
+from operator_outcomes import expect_outcome, pytest_terminal_summary  # noqa: F401
 from support import exercising
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+from minductor.codegen import targets
+
+# The CUDA tests need only pytest, since a machine with a GPU may have no way to install more.
+if importlib.util.find_spec("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
+if not importlib.util.find_spec("expecttest"):
+    # PyTorch's operator database imports it for the base of a class that no test here uses.
+    sys.modules["expecttest"] = types.ModuleType("expecttest")
+    sys.modules["expecttest"].TestCase = unittest.TestCase
+
+
+def pytest_addoption(parser):
+    operator_outcomes.pytest_addoption(parser)
+    parser.addoption(
+        "--rehearse",
+        action="store_true",
+        help="run the CUDA tests that take `device` on CPU tensors, in Triton's interpreter",
+    )
+
+
+def pytest_ignore_collect(collection_path, config):
+    """If `-m` asks for CUDA tests alone, pass over the files that have none.
+
+    pytest would import each of them to learn that, and some need Jupyter or a browser.
+    """
+    only_cuda = re.fullmatch(r"cuda( and (not )?\w+)*", config.getoption("markexpr"))
+    is_test_file = collection_path.match("test_*.py")
+    if only_cuda and is_test_file and "mark.cuda" not in collection_path.read_text("utf-8"):
+        return True
+    return None  # False would overrule `--ignore`
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -61,7 +97,8 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+    is_rehearsed = item.config.getoption("rehearse") and "device" in item.fixturenames
+    if item.get_closest_marker("cuda") and not (is_rehearsed or torch.cuda.is_available()):
         pytest.skip("there is no GPU")
     # Not in a fixture, because a module's own fixtures would run first, in the last test's state.
     torch.set_num_threads(2)
@@ -73,6 +110,17 @@ def pytest_runtest_setup(item):
 def target(request):
     with exercising(request.param):
         yield request.param
+
+
+@pytest.fixture
+def device(request, monkeypatch):
+    """The device of a CUDA test. In a rehearsal it is the CPU, whose kernels go to Triton too."""
+    if not request.config.getoption("rehearse"):
+        yield "cuda"
+        return
+    monkeypatch.setitem(targets.BY_DEVICE, "cpu", targets.BY_DEVICE["cuda"])
+    with exercising("triton"):
+        yield "cpu"
 
 
 @pytest.fixture
