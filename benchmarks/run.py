@@ -18,7 +18,9 @@ import torch._inductor.config
 import workloads
 from measure import copy_of_as_many_bytes, in_turns, peak_bytes, ratio, require_agreement, seconds
 from peak import count_flops, peak_call
-from report import draw, tables
+from report import tables
+
+import minductor
 
 # Each part's module of workloads, and the prefix of their names.
 WORKLOADS = {
@@ -75,8 +77,8 @@ def as_step(compiled, function, args, train):
         return functools.partial(compiled, *args)
     parameters = function.parameters() if isinstance(function, torch.nn.Module) else ()
     leaves = [t for t in (*args, *parameters) if t.requires_grad]
-    shape, seeded = function(*args).shape, torch.Generator().manual_seed(0)
-    weight = torch.randn(shape, generator=seeded).to(args[0].device)
+    shape, device = function(*args).shape, args[0].device
+    weight = torch.randn(shape, generator=torch.Generator(device).manual_seed(0), device=device)
     return lambda: [(y := compiled(*args)).detach(), *torch.autograd.grad(y, leaves, weight)]
 
 
@@ -88,18 +90,36 @@ def autotuned_call(function, args):
     return call
 
 
-def compare(make, part, settings):
+def backend_named(name):
+    """PyTorch knows minductor by name only if it is installed, and a checkout may not be."""
+    return minductor if name == "minductor" else name
+
+
+def warm_up(device, rival="inductor"):
+    """One unrelated compile, so that no workload's first call pays for setting a compiler up."""
+    for name in (rival, "minductor"):
+        x = torch.randn(300, 700, device=device)
+        torch.compile(lambda x: x.cos().sum(0) * 3, backend=backend_named(name))(x)
+
+
+def use_empty_caches(folder):
+    """So that first calls really compile."""
+    for name in ("TORCHINDUCTOR_CACHE_DIR", "MINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
+        os.environ[name] = os.path.join(folder, name)
+
+
+def compare(make, part, settings, rival="inductor"):
     function, args = build(make, settings.device)
     torch.set_grad_enabled(train := part in ("train", "finetune"))
 
-    def step(backend):
-        compiled = torch.compile(function, backend=backend, dynamic=part == "dynamic")
+    def step(name):
+        compiled = torch.compile(function, backend=backend_named(name), dynamic=part == "dynamic")
         return as_step(compiled, function, args, train)
 
     step("aot_eager")()  # so that neither compiler pays for imports and for tracing's caches
     torch._dynamo.reset()
     calls = {"eager": as_step(function, function, args, train)}
-    calls |= {backend: step(backend) for backend in ("inductor", "minductor")}
+    calls |= {name: step(name) for name in (rival, "minductor")}
     first = {name: seconds(call) for name, call in calls.items()}
     require_agreement(result := calls["minductor"](), calls["eager"]())
     if part in ("kernel", "awkward"):
@@ -123,10 +143,10 @@ def compare(make, part, settings):
         row["share of peak"] = ratio(times, "peak") * count_flops(calls["eager"]) / peak_flops
     if part != "sweep":  # whose sizes share cached kernels
         row["first call s"] = first["minductor"]
-        row["first call vs inductor"] = first["inductor"] / first["minductor"]
+        row[f"first call vs {rival}"] = first[rival] / first["minductor"]
     if part == "model":
-        ours, theirs = (peak_bytes(calls[n], settings.device) for n in ("minductor", "inductor"))
-        row["peak memory over inductor"] = ours / theirs
+        ours, theirs = (peak_bytes(calls[n], settings.device) for n in ("minductor", rival))
+        row[f"peak memory over {rival}"] = ours / theirs
     return row
 
 
@@ -148,9 +168,7 @@ def ablate(make, settings):
     torch.set_grad_enabled(False)
     variants = {"minductor": {}, **ABLATIONS}
     calls = {
-        name: functools.partial(
-            torch.compile(function, backend="minductor", options=options), *args
-        )
+        name: functools.partial(torch.compile(function, backend=minductor, options=options), *args)
         for name, options in variants.items()
     }
     for call in calls.values():
@@ -182,6 +200,8 @@ def machine(device):
 
 
 def main():
+    from chart import draw  # here, because `gpu.py` uses this file and needs no matplotlib
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
@@ -198,12 +218,9 @@ def main():
     parts = [part for part in settings.parts if part != "ablation" or settings.device == "cpu"]
     torch.set_num_threads(settings.threads)
 
-    with tempfile.TemporaryDirectory() as caches:  # so that first calls really compile
-        for name in ("TORCHINDUCTOR_CACHE_DIR", "MINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
-            os.environ[name] = os.path.join(caches, name)
-        for backend in ("inductor", "minductor"):
-            x = torch.randn(300, 700, device=settings.device)
-            torch.compile(lambda x: x.cos().sum(0) * 3, backend=backend)(x)
+    with tempfile.TemporaryDirectory() as caches:
+        use_empty_caches(caches)
+        warm_up(settings.device)
         results = {part: rows for part in parts if (rows := measure(part, settings))}
     if not results:
         parser.error(f"no workload's name matches {settings.only!r}")
