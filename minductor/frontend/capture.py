@@ -66,6 +66,7 @@ def capture(
     names = _input_names(module)
     uses = InputUses()
     direct: CompiledGraph | None = None  # the inference graph, if it can be called as it is
+    returned_inputs: dict[int, int] = {}
 
     def compiler(kind: GraphKind, aten_module: fx.GraphModule, _: object) -> CompiledGraph:
         nonlocal direct
@@ -77,6 +78,7 @@ def capture(
             uses.note(aten_module.graph)
             if uses.merged:
                 _rebuild_views_from_strides()
+                returned_inputs.update(_results_that_are_inputs())
         if kind == "forward":
             _keep_saved_tensors()
         if kind == "inference" and not _needs_aot_wrapper(aten_module, inputs):
@@ -96,6 +98,8 @@ def capture(
     with corrected_tracing():
         wrapped = backend(module, inputs)
     run = direct if direct is not None else lambda args: wrapped(*args)
+    if returned_inputs and not any(isinstance(x, list | tuple | dict) for x in inputs):
+        run = functools.partial(_call_and_return_inputs, wrapped, returned_inputs)
     return with_input_checks(run, module, inputs, uses)
 
 
@@ -117,6 +121,29 @@ def _rebuild_views_from_strides() -> None:
     """
     results = forward_metadata().output_info  # type: ignore[union-attr]
     results[:] = [dataclasses.replace(result, view_meta_sequence=None) for result in results]
+
+
+def _results_that_are_inputs() -> dict[int, int]:
+    """For each result that is simply one of the inputs, its position and that input's."""
+    positions = {}
+    for k, result in enumerate(forward_metadata().output_info):  # type: ignore[union-attr]
+        if result.output_type is OutputType.is_input and result.base_idx is not None:
+            positions[k] = result.base_idx
+    return positions
+
+
+def _call_and_return_inputs(
+    wrapped: Callable[..., Any], positions: dict[int, int], args: list[Any]
+) -> list[Any]:
+    """Call `wrapped`, and put the caller's own tensor in place of each result that is an input.
+
+    If AOTAutograd has passed `base` in place of `x`, then in torch 2.11 it returns all of `base`
+    for `x.add_(1)`.
+    """
+    results = list(wrapped(*args))
+    for k, position in positions.items():
+        results[k] = args[position]
+    return results
 
 
 def _needs_aot_wrapper(aten_module: fx.GraphModule, inputs: Sequence[Any]) -> bool:

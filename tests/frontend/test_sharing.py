@@ -116,6 +116,25 @@ def test_a_decomposed_result_has_eagers_strides(name, order, target):
     assert kernels(trace)
 
 
+OVERLAPPING = {
+    "two_views": lambda line: (line[2:8], line[4:10]),
+    "base_and_view": lambda line: (line, line[4:10]),
+    "view_and_base": lambda line: (line[2:8], line),
+    "one_storage": lambda line: (line[2:8].detach(), line[4:10].detach()),
+}
+
+
+@pytest.mark.parametrize("name", OVERLAPPING)
+def test_an_updated_input_that_overlaps_another_is_returned_as_it_is(name):
+    function = lambda x, y: (x.add_(1), y * 2)
+    compiled = torch.compile(function, backend=minductor)
+    ours, eagers = (OVERLAPPING[name](torch.arange(12.0)) for _ in range(2))
+    with recording() as trace:
+        result = compiled(*ours)
+    torch.testing.assert_close((result, ours), (function(*eagers), eagers))
+    assert result[0].is_set_to(ours[0]) and kernels(trace)
+
+
 def in_a_branch(x):
     x[0] = 1.0
     window = lambda t: t.as_strided((2, 2), (4, 1), 9) + 1

@@ -189,6 +189,7 @@ PRIVATE_NAMES = """
     torch._dynamo.config:accumulated_recompile_limit
     torch._dynamo.config:recompile_limit
     torch._dynamo.symbolic_convert:InstructionTranslator.current_tx
+    torch._functorch._aot_autograd.schemas:OutputType.is_input
     torch._functorch._aot_autograd.schemas:OutputType.non_alias
     torch._guards:TracingContext.get
     torch._guards:detect_fake_mode
@@ -230,7 +231,7 @@ def test_each_gathered_name_is_pinned(file):
     [
         ("ViewAndMutationMeta", "bw_donated_idxs grad_enabled_mutation input_info output_info"),
         ("InputAliasInfo", "mutates_data mutates_metadata mutation_inductor_storage_resize"),
-        ("OutputAliasInfo", "dynamic_dims output_type view_meta_sequence"),
+        ("OutputAliasInfo", "base_idx dynamic_dims output_type view_meta_sequence"),
     ],
 )
 def test_aot_autograds_metadata_has_the_fields_that_we_use(record, names):
