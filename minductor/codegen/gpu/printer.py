@@ -127,6 +127,8 @@ class TritonPrinter(BodyPrinter):
                 return self.call("tl.where", args[0], *choices)
             case "power":
                 return self.libdevice("pow", *args)
+            case "rint":  # the same function, by the only name that Triton 3.6 has for AMD
+                return self.libdevice("nearbyint", *args)
             case op if op in EXACT_FLOAT32 and dtype == torch.float32:
                 return self.call(EXACT_FLOAT32[op], *args)
             case op if op in BUILT_IN:

@@ -117,6 +117,7 @@ def _interpreting() -> Iterator[None]:
     stand_ins: dict[str, Any] = {
         name: functools.partial(_by_numpy, name) for name in LIBDEVICE.split()
     }
+    stand_ins["nearbyint"] = stand_ins["rint"]
     with (
         mock.patch.object(triton.JITFunction, "__call__", call),
         mock.patch.object(interpreter.InterpreterBuilder, "binary_op", binary_op),
