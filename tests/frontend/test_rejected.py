@@ -97,7 +97,12 @@ MIXES_DTYPES = {
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float64])
 @pytest.mark.parametrize("name", MIXES_DTYPES)
 def test_an_operand_of_another_dtype(name, dtype, target):
-    assert_both_raise(MIXES_DTYPES[name], torch.rand(3, 4), torch.rand(4).to(dtype), target=target)
+    function, args = MIXES_DTYPES[name], (torch.rand(3, 4), torch.rand(4).to(dtype))
+    if name == "addmv" and torch.__version__.startswith("2.11."):  # its eager converts the addend
+        result = minductor.explain(function, *args, options={"target": target}).result
+        torch.testing.assert_close(result, function(*args))
+    else:
+        assert_both_raise(function, *args, target=target)
 
 
 def test_a_16_bit_norm_with_float32_parameters_is_still_generated(target):

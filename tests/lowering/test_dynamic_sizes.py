@@ -57,7 +57,9 @@ def test_a_size_that_no_guard_settles_is_broadcast_at_run_time(target, monkeypat
 
 def test_sizes_that_are_guarded_equal_cost_nothing_to_broadcast():
     halves = lambda x: x[::2] + F.avg_pool1d(x[None], 1, 2)[0]
-    trace = check_calls(halves, (whole(9),), (whole(12),), dynamic=True)
+    # Tracing in torch 2.11 guards on the parity of a pooled length, whatever the backend.
+    other = 13 if torch.__version__.startswith("2.11.") else 12
+    trace = check_calls(halves, (whole(9),), (whole(other),), dynamic=True)
     assert len(trace.graphs) == 1
     assert "min(" not in str(trace.graphs[0].stages["ir"])
 
