@@ -154,9 +154,10 @@ def test_kernels_run_on_the_current_stream():
 
 
 def test_a_small_gpt_trains_as_in_eager(device):
+    steps = 20 if device == "cuda" else 2  # a step takes the interpreter several seconds
     with torch.device(device):
         model = GPT()
-        batches = (torch.randint(37, (20, 8, 1)) + 3 * torch.arange(17)) % 37
+        batches = (torch.randint(37, (steps, 8, 1)) + 3 * torch.arange(17)) % 37
     expected = train(copy.deepcopy(model), batches)
     with recording() as trace:
         losses = train(torch.compile(model, backend=minductor, fullgraph=True), batches)
