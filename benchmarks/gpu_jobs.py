@@ -29,6 +29,7 @@ PARTS = ("kernel", "tiny", "train", "awkward")  # the most telling first
 # A workload's inputs and outputs hold this many times as many bytes as the GPU's cache. Then it
 # waits for memory, and for long enough that the host has queued the next call meanwhile.
 TIMES_THE_CACHE = 16
+REHEARSAL_SCALE = 1 / 128  # Triton's interpreter takes minutes over some of the usual sizes
 
 
 def gpu_is_sound() -> bool:
@@ -101,8 +102,11 @@ def run_timings(settings: argparse.Namespace, scratch: str, channel: Channel) ->
     def run(case: str) -> Outcome:
         gc.collect()  # the last workload's gigabytes may be held by cycles
         part, make = case.partition("/")[0], makers[case]
-        if takes_scale(make):
-            make = enlarged(make, least_bytes(settings.device), settings.device)
+        if takes_scale(make) and settings.device == "cpu":
+            make = scaled(make, REHEARSAL_SCALE)
+        elif takes_scale(make):
+            cache = torch.cuda.get_device_properties(settings.device).L2_cache_size
+            make = enlarged(make, TIMES_THE_CACHE * cache, settings.device)
         row = {"MB": bytes_of(make, settings.device) / 1e6}
         return Outcome(PASSED, figures=row | compare(make, part, settings, settings.against))
 
@@ -123,12 +127,6 @@ def takes_scale(make: Callable[..., Any]) -> bool:
     return "scale" in inspect.signature(make).parameters
 
 
-def least_bytes(device: str) -> int:
-    if device == "cpu":  # a rehearsal, in an interpreter
-        return 1
-    return TIMES_THE_CACHE * torch.cuda.get_device_properties(device).L2_cache_size
-
-
 def bytes_of(make: Callable[[], Any], device: str) -> int:
     """The bytes in a workload's inputs and outputs."""
     function, args = build(make, device)
@@ -136,7 +134,12 @@ def bytes_of(make: Callable[[], Any], device: str) -> int:
         return sum(tensor.nbytes for tensor in tree_leaves((args, function(*args))))
 
 
-def enlarged(make: Callable[[int], Any], least: int, device: str) -> Callable[[], Any]:
+def scaled(make: Callable[..., Any], factor: float) -> Callable[[], Any]:
+    # Tracing treats a size of 1 specially, so none is made that small.
+    return functools.partial(make, lambda size: max(int(size * factor), 2))
+
+
+def enlarged(make: Callable[..., Any], least: int, device: str) -> Callable[[], Any]:
     """The workload, at a scale where the tensors that grow with it hold `least` bytes."""
-    once, twice = (bytes_of(functools.partial(make, scale), device) for scale in (1, 2))
-    return functools.partial(make, math.ceil(least / (twice - once)))
+    once, twice = (bytes_of(scaled(make, factor), device) for factor in (1, 2))
+    return scaled(make, math.ceil(least / (twice - once)))
