@@ -84,11 +84,11 @@ def summary(stage: str, outcomes: dict[str, Outcome]) -> str:
         if outcome.status in (FAILED, NOT_RUN) and outcome.reason:
             lines.append(f"- `{name}` {outcome.status}: {outcome.reason}")
     # A test may have a hundred sets of parameters, which results.json lists.
-    unstarted = collections.Counter(
+    left_out = collections.Counter(
         name.partition("[")[0] for name, outcome in outcomes.items() if outcome == Outcome(NOT_RUN)
     )
-    for name, count in unstarted.items():
-        lines.append(f"- `{name}` was not started" + (f" ({count} cases)" if count > 1 else ""))
+    for name, count in left_out.items():
+        lines.append(f"- `{name}` not run" + (f" ({count} cases)" if count > 1 else ""))
     return "\n".join(lines)
 
 
