@@ -1,12 +1,11 @@
 """Compiling for a processor that this machine does not have."""
 
 import contextlib
-from dataclasses import replace
 from unittest import mock
 
 from llvmlite import binding as llvm
 
-from minductor.codegen.cpu import NumbaTarget, processor
+from minductor.codegen.cpu import NumbaTarget, config, processor
 from minductor.runtime import jit, library_math
 
 X86 = "x86_64-unknown-linux-gnu"
@@ -58,4 +57,5 @@ class RewritingFor(NumbaTarget):
         self.processor = processor_of(name)
 
     def _configure(self, plan, options):
-        return replace(super()._configure(plan, options), processor=self.processor)
+        with mock.patch.object(config, "host_processor", lambda: self.processor):
+            return super()._configure(plan, options)

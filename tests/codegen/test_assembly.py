@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 import torch
 from processors import MACHINES, RewritingFor, pretending, processor_of
-from support import check, kernels
+from support import check, kernels, whole
 
 import minductor
 from minductor.codegen.cpu.parallel import threads_worth_starting
 from minductor.codegen.cpu.processor import NEON
+from minductor.scheduler.plan import loops_in
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 WORKLOADS = {
@@ -76,6 +77,16 @@ def test_a_benchmark_kernel_has_vector_arithmetic(workload, machine):
 )
 def test_it_has_none_without_its_rewrite(workload, machine, option):
     assert not uses_vectors(workload, machine, **{option: False})
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_no_partial_sum_gets_more_than_128_terms(machine):
+    """With narrower vectors there are fewer partial sums, and a block of 4,096 would drift."""
+    (kernel,) = kernels(check(torch.sum, whole(1 << 14), target=RewritingFor(machine)))
+    block = loops_in(kernel.rewrites[-1].plan.steps)[-1].var.size
+    with pretending(machine):
+        vectors = re.findall(r"%vec\.phi\d* = phi <(\d+) x float>", kernel.asm()["llir"])
+    assert block <= 128 * sum(map(int, vectors))
 
 
 def test_apple_silicon_is_recognised_though_it_reports_no_features():

@@ -20,6 +20,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import minductor
 from minductor.conformance import check_target, suite
 
+from .counting_programs import PROGRAMS
+
 pytestmark = pytest.mark.cuda
 
 
@@ -37,11 +39,15 @@ def test_the_default_target_is_triton(device):
     assert "@triton_kernel" in kernel.source
 
 
-@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
-@pytest.mark.parametrize("divide", [torch.remainder, torch.floor_divide], ids=["mod", "floordiv"])
-def test_negative_positions_are_divided_as_in_eager(divide, dtype, device):
-    """Triton's compiler assumes that a run of consecutive dividends holds no negative ones."""
-    check(lambda: divide(torch.arange(-512, 512, dtype=dtype, device=device), 4))
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_run_of_integers_does_not_mislead_the_compiler(name, device):
+    with torch.device(device):
+        check(PROGRAMS[name], torch.randint(-1000, 1000, (1024,), dtype=torch.int32), tolerance=0)
+
+
+def test_rows_that_are_longer_than_a_block(device):
+    """Each pass reads what other threads wrote in the last, which is a race without a barrier."""
+    check(lambda x: (x.sin() * 2).softmax(-1), torch.randn(300, 5000, device=device))
 
 
 @pytest.mark.parametrize("backend", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
@@ -74,10 +80,10 @@ SCATTERS = {
 }
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.int16, torch.int8], ids=str)
 @pytest.mark.parametrize("name", SCATTERS)
-def test_a_16_bit_scatter_loses_no_update(name, dtype, device):
-    # Each row gets 20 terms, so every partial sum is exact in 16 bits. With an odd width, one
+def test_a_narrow_scatter_loses_no_update(name, dtype, device):
+    # Each row gets 20 terms, so every partial sum is exact in each dtype. With an odd width, one
     # 32-bit word holds elements of two rows.
     with torch.device(device):
         x, source = whole(100, 33, dtype=dtype), whole(2000, 33, dtype=dtype)

@@ -272,7 +272,9 @@ def test_block_size_scales_the_configurations(
 ):
     options = Options(block_size=block_size)
     cpu, gpu = CpuConfig.of(options, threads=2), GpuConfig.of(options)
-    assert cpu.vector_sum_block == cpu.max_lanes == cpu.thread_block == block_size
+    assert cpu.max_lanes == cpu.thread_block == block_size
+    has_short_vectors = cpu.processor.vector_bytes == 16
+    assert cpu.vector_sum_block == (max(block_size // 4, 1) if has_short_vectors else block_size)
     assert (cpu.scalar_sum_block, cpu.tile_side) == (scalar_sum, cpu_side)
     assert cpu.transposes == gpu.transposes == TransposeLimits(stride, 8 * block_size)
     assert (gpu.block_elements, gpu.tile_side) == (elements, gpu_side)

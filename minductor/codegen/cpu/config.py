@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 from ...options import Options
 from ..transposes import TransposeLimits
-from .processor import Processor, host_processor
+from .processor import AVX2, Processor, host_processor
 
 CACHE_LINE_BYTES = 64  # memory is fetched in lines of this size
-PARTIAL_SUMS = 32  # about how many LLVM keeps when it vectorises a sum: 4 vectors of 8
 SHORTEST_SUM_BLOCK = 2  # a block of one term would add nothing up
 LARGEST_TILE_SIDE = 64  # a square of float32 is then 16 KiB, and stays in the first-level cache
 SQUARE_SIDE = 8  # of the parts of such a square that are transposed in registers
@@ -48,21 +47,23 @@ class CpuConfig:
 
     @staticmethod
     def of(options: Options, threads: int) -> "CpuConfig":
-        block_size = options.block_size
+        block_size, processor = options.block_size, host_processor()
+        # With fewer partial sums a block is shorter, so that each sum gets no more terms.
+        fewer_sums = AVX2.partial_sums // processor.partial_sums
         return CpuConfig(
             threads=threads,
             loop_merging=options.loop_merging,
             tiling=options.tiling,
             unrolling=options.unrolling,
             loop_peeling=options.loop_peeling,
-            vector_sum_block=block_size,
-            scalar_sum_block=max(block_size // PARTIAL_SUMS, SHORTEST_SUM_BLOCK),
+            vector_sum_block=max(block_size // fewer_sums, 1),
+            scalar_sum_block=max(block_size // AVX2.partial_sums, SHORTEST_SUM_BLOCK),
             max_lanes=block_size,
             transposes=TransposeLimits.of(block_size),
             tile_side=min(LARGEST_TILE_SIDE, block_size),
             staged_block=min(LARGEST_STAGED_BLOCK, block_size),
             thread_block=block_size,
-            processor=host_processor(),
+            processor=processor,
             vectorization=options.vectorization,
             block_rows=max(block_size // 16, 1),
             block_columns=max(block_size // 32, 1),

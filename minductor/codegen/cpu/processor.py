@@ -17,6 +17,7 @@ from ...runtime import jit
 class Processor:
     vector_bytes: int
     registers: int  # how many vectors it can hold
+    partial_sums: int = 32  # LLVM adds a float32 sum up in at least this many, as 4 vectors of 8
     is_x86: bool = True
     has_fma: bool = True  # whether it multiplies and adds in one instruction
     has_masked_loads: bool = True  # whether it can load only some lanes of a vector
@@ -31,12 +32,15 @@ class Processor:
 
 AVX2 = Processor(vector_bytes=32, registers=16)
 AVX512 = Processor(vector_bytes=64, registers=32)
-NEON = Processor(
-    vector_bytes=16, registers=32, is_x86=False, has_masked_loads=False, has_gathers=False
-)
 SSE = Processor(
-    vector_bytes=16, registers=16, has_fma=False, has_masked_loads=False, has_gathers=False
+    vector_bytes=16,
+    registers=16,
+    partial_sums=8,
+    has_fma=False,
+    has_masked_loads=False,
+    has_gathers=False,
 )
+NEON = replace(SSE, registers=32, is_x86=False, has_fma=True)
 
 
 @functools.cache
