@@ -1,7 +1,7 @@
 #!/bin/bash
 # Runs the compiler's quick tests and every notebook on Windows' own Python and PyTorch, under Wine.
-# It needs `wine` (Debian's wine and wine64) and `micromamba`. Arguments go to pytest, in place of
-# those tests. What it installs is kept in build/wine.
+# It needs `micromamba`, and Debian's wine, wine64 and binutils-mingw-w64-x86-64. Arguments go to
+# pytest, in place of those tests. What it installs is kept in build/wine.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 work=$PWD/build/wine
@@ -24,6 +24,14 @@ if [ ! -e "$work/python/python.exe" ]; then
         --platform win-64 python=3.11 vc14_runtime
     rm -rf "$work/python/lib" # Windows would take it for `Lib`
     winecfg -v win10
+fi
+
+# Packages written in Rust, which Jupyter needs, get random bytes from a library that Wine 8.0 lacks.
+# This one has no code. It forwards their one call to an older function that does the same.
+random=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
+if [ ! -e "$random" ]; then
+    printf 'EXPORTS\nProcessPrng = advapi32.SystemFunction036\n' >"$work/random.def"
+    x86_64-w64-mingw32-ld --shared --entry 0 "$work/random.def" -o "$random"
 fi
 
 # A copy of the working tree, since the one here may have a `.venv` for Linux.

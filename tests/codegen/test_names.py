@@ -1,6 +1,7 @@
 """Nothing that the user names or writes can change what generated code means."""
 
 import ast
+import os
 
 import pytest
 import torch
@@ -25,7 +26,8 @@ def test_parameters_with_awkward_names():
 
 
 def test_awkward_source_lines_and_file_names(tmp_path):
-    path = tmp_path / 'it\'s "ü"\nraise SystemExit.py'
+    # Windows allows neither a double quote nor a new line in a file's name.
+    path = tmp_path / ("it's ü.py" if os.name == "nt" else 'it\'s "ü"\nraise SystemExit.py')
     path.write_text(
         'def f(x):\n    return x.sin()  # """ \\N \f ü \u2028 raise SystemExit \\\n', "utf-8"
     )
