@@ -1,6 +1,5 @@
 """Each rewrite of the Numba target happens where it should, keeps the answer, and has a switch."""
 
-import platform
 import re
 
 import pytest
@@ -10,6 +9,7 @@ from support import check, kernels, reasons
 from torch import randn
 
 import minductor
+from minductor.codegen.cpu.processor import host_processor
 from minductor.runtime import library_math
 
 
@@ -21,7 +21,7 @@ def assembly(function, *args, **options):
     return kernels(check(function, *args, **options))[0].asm()["asm"]
 
 
-on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads x86 assembly")
+on_x86 = pytest.mark.skipif(not host_processor().is_x86, reason="it reads x86 assembly")
 
 
 @on_x86

@@ -72,6 +72,7 @@ def test_an_index_has_the_same_values_before_and_after(function):
 
 
 def test_showing_a_trace_does_not_lower_it_again(tmp_path):
+    pytest.importorskip("anywidget")
     calls = []
 
     def lower_sin(x):
