@@ -29,7 +29,8 @@ Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64, ctypes
 # links to, except on Windows.
 OPENMP_LIBRARY = "libiomp5md.dll" if sys.platform == "win32" else NATIVE_LIBRARY
 
-# It takes about this many times as long to wake a Python thread as one of OpenMP's.
+# A Python thread is slow to wake, and repays that only on about this many times as much work as one
+# of OpenMP's does.
 POOL_START_COST = 32
 
 
