@@ -12,7 +12,7 @@ from support import check, kernels, whole
 import minductor
 from minductor.codegen.cpu.parallel import threads_worth_starting
 from minductor.codegen.cpu.processor import NEON
-from minductor.scheduler.plan import loops_in
+from minductor.scheduler.plan import loops_in, stores_in
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 WORKLOADS = {
@@ -27,7 +27,9 @@ NO_VECTORS = {
     "cache_update": "it only copies",
 }
 # These load int64 indices, of which a vector holds only half as many as it does floats.
-HALF_VECTORS = {"gather"}
+HALF_VECTORS = {"gather", "upsample", "upsample_bilinear"}
+# For rows of 77, LLVM finds 8 lanes cheaper than AVX-512's 16, which would leave 13 over.
+EIGHT_LANES = {"odd_layer_norm"}
 NEED_A_REWRITE = ["stencil", "transpose_add", "gather", "roll_rows", "to_channels_last"]
 
 # An instruction that does arithmetic on a whole vector of floats.
@@ -40,15 +42,20 @@ def arithmetic(workload, processor):
     if not processor.is_x86:
         return ARM_ARITHMETIC
     size = processor.vector_bytes // 2 if workload in HALF_VECTORS else processor.vector_bytes
-    return X86_ARITHMETIC + X86_REGISTERS[size]
+    return X86_ARITHMETIC + X86_REGISTERS[32 if workload in EIGHT_LANES else size]
+
+
+def only_copies(kernel):
+    return all(store.value.op == "load" for store in stores_in(kernel.plan.steps))
 
 
 def uses_vectors(workload, machine, **options):
-    """Whether the kernel that does most of the work has arithmetic on the widest vectors."""
+    """Whether the busiest kernel that does arithmetic does it on the widest vectors."""
     function, args = WORKLOADS[workload]()
     target = RewritingFor(machine)
     trace = minductor.explain(function, *args, options={"target": target, **options})
-    kernel = max(kernels(trace), key=lambda kernel: threads_worth_starting(kernel.plan, 1))
+    computing = [kernel for kernel in kernels(trace) if not only_copies(kernel)]
+    kernel = max(computing, key=lambda kernel: threads_worth_starting(kernel.plan, 1))
     with pretending(machine):
         return bool(re.search(arithmetic(workload, target.processor), kernel.asm()["asm"]))
 
