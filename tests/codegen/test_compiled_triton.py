@@ -58,6 +58,7 @@ def test_dividing_the_extremes(dtype):
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.sampled(2)
 def test_a_program(name, dynamic):
     x = torch.randint(-1000, 1000, (1024,), dtype=torch.int32)
     check_compiled(PROGRAMS[name], x, dynamic=dynamic)

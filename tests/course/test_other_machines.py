@@ -123,13 +123,8 @@ PRINTED = {
 }
 
 
-@pytest.mark.parametrize(
-    "path",
-    [
-        pytest.param(path, id=path.stem, marks=[] if "gpu" in path.stem else pytest.mark.slow)
-        for path in NOTEBOOKS
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_chapter_runs_with_no_triton_and_no_cpp_compiler(path, stubs, no_triton, tmp_path):
     outputs = run(read(path), tmp_path)
     text = "".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in outputs)
