@@ -45,7 +45,7 @@ class Channel:
         self, names: Sequence[str], run: Callable[[str], Outcome], is_sound: Callable[[], bool]
     ) -> None:
         """Run the cases that the supervisor asks for, until one leaves this process unsound."""
-        self.connection.send(list(names))
+        self.connection.send((dict.fromkeys(names, Outcome(NOT_RUN)), True))
         while True:
             name = self.connection.recv()
             # This timer needs no help from Python, so it also ends a wait for a hung kernel.
@@ -57,7 +57,7 @@ class Channel:
                 outcome = Outcome(FAILED, f"{type(error).__name__}: {error}".splitlines()[0])
             can_go_on = is_sound()
             faulthandler.cancel_dump_traceback_later()
-            self.connection.send((outcome, can_go_on))
+            self.connection.send(({name: outcome}, can_go_on))
 
 
 Job = Callable[[Channel], None]
@@ -89,6 +89,13 @@ class Worker:
         with contextlib.suppress(OSError):  # if it has died, the next read will find that
             self.connection.send(case)
 
+    def receive(self) -> tuple[dict[str, Outcome], bool]:
+        """Its news, and whether it can take another case. The first news lists all its cases."""
+        try:
+            return self.connection.recv()
+        except (EOFError, OSError):
+            return {self.case: Outcome(FAILED, self.cause_of_death())}, False
+
     def end(self) -> None:
         with contextlib.suppress(OSError):
             os.killpg(self.process.pid, signal.SIGKILL)
@@ -117,20 +124,12 @@ def supervise(
         while workers and (seconds_left := deadline - time.monotonic()) > 0:
             ready = wait([worker.connection for worker in workers], seconds_left)
             for worker in [worker for worker in workers if worker.connection in ready]:
-                try:
-                    message = worker.connection.recv()
-                except (EOFError, OSError):
-                    yield {worker.case: Outcome(FAILED, worker.cause_of_death())}
-                    can_go_on = False
-                else:
-                    if worker.case != START:
-                        outcome, can_go_on = message
-                        yield {worker.case: outcome}
-                    else:
-                        can_go_on = True
-                        if waiting is None:
-                            waiting = collections.deque(message)
-                            yield dict.fromkeys(waiting, Outcome(NOT_RUN))
+                news, can_go_on = worker.receive()
+                if worker.case != START or not can_go_on:
+                    yield news
+                elif waiting is None:  # every worker lists the same cases, so only the first counts
+                    waiting = collections.deque(news)
+                    yield news
                 if waiting and can_go_on:
                     worker.give(waiting.popleft())
                     continue

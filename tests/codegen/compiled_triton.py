@@ -16,7 +16,7 @@ from unittest import mock
 import llvmlite.binding as llvm
 import torch
 
-from minductor.runtime.gpu.launcher import TritonKernel
+from minductor.runtime.gpu.launcher import TritonKernel, _grid
 
 WARP = 32
 SLOTS = 40  # an instruction's operands, and then its results, are passed in this many 64-bit words
@@ -44,9 +44,7 @@ def running_compiled_code():
 
     def launch(kernel, values, sizes, batch):
         assert batch == 1
-        programs = 1
-        for size, block in zip(sizes, kernel.constexprs.values(), strict=False):
-            programs *= -(-size // block)
+        (programs,) = _grid(sizes, kernel.constexprs, batch)
         Launch(kernel, values).run(programs)
         launched.append(kernel)
 
