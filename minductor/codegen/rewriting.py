@@ -16,7 +16,7 @@ from sympy import Expr, Integer
 
 from ..ir import ops
 from ..ir.bounds import known_le
-from ..ir.layout import Buffer
+from ..ir.layout import Buffer, Layout
 from ..ir.simplify import simplify, unflatten
 from ..ir.symbols import ZERO, LoopVar, Min, ceil_div, hint, loop_var
 from ..ir.values import LoopBody, Value
@@ -91,6 +91,31 @@ def unused_name(plan: KernelPlan, name: str) -> str:
     while name in taken:
         name += "_"
     return name
+
+
+def local_arrays(
+    plan: KernelPlan, loads: Sequence[Value], name: str, layout: Layout
+) -> dict[Value, Buffer]:
+    """A new local for each load, to hold copies of what it reads: `tile0`, `tile1` and so on."""
+    arrays = {}
+    for number, load in enumerate(loads):
+        numbered = unused_name(plan, f"{name}{number}")
+        arrays[load] = replace(load.buffer, name=numbered, layout=layout, alias_of=None)
+    return arrays
+
+
+def loading_from(
+    steps: Sequence[Step], arrays: Mapping[Value, Buffer], place: Expr
+) -> tuple[Step, ...]:
+    """`steps`, in which each load that has an array reads that array at `place` instead."""
+
+    def from_array(value: Value) -> Value:
+        return ops.load(arrays[value], place) if value in arrays else value
+
+    def redirected(body: LoopBody) -> list[Step]:
+        return [ops.rewrite(body, {}, from_array)]
+
+    return map_bodies(steps, redirected)
 
 
 def float_sums(plan: KernelPlan) -> list[Buffer]:

@@ -98,7 +98,7 @@ def capture(
     with corrected_tracing():
         wrapped = backend(module, inputs)
     run = direct if direct is not None else lambda args: wrapped(*args)
-    if returned_inputs and not any(isinstance(x, list | tuple | dict) for x in inputs):
+    if returned_inputs and not _has_containers(inputs):
         run = functools.partial(_call_and_return_inputs, wrapped, returned_inputs)
     return with_input_checks(run, module, inputs, uses)
 
@@ -121,6 +121,11 @@ def _rebuild_views_from_strides() -> None:
     """
     results = forward_metadata().output_info  # type: ignore[union-attr]
     results[:] = [dataclasses.replace(result, view_meta_sequence=None) for result in results]
+
+
+def _has_containers(inputs: Sequence[Any]) -> bool:
+    """AOTAutograd unpacks these, and then its positions of the inputs are not the caller's."""
+    return any(isinstance(x, list | tuple | dict) for x in inputs)
 
 
 def _results_that_are_inputs() -> dict[int, int]:
@@ -153,7 +158,7 @@ def _needs_aot_wrapper(aten_module: fx.GraphModule, inputs: Sequence[Any]) -> bo
     With none of that to do, it still takes as long as a small kernel.
     """
     metadata, graph = forward_metadata(), aten_module.graph
-    if metadata is None or any(isinstance(x, list | tuple | dict) for x in inputs):
+    if metadata is None or _has_containers(inputs):
         return True
 
     # The graph must take and return just what Dynamo's does, in the same order.

@@ -67,7 +67,8 @@ def plan_memory(
     borrowed = {*buffers_in(program.inputs), *program.constants}  # they belong to someone else
     plan = MemoryPlan(allocate=[[] for _ in tasks], free=[[] for _ in tasks])
 
-    already_allocated = borrowed | _allocated_by_aten(tasks)
+    aten_results = _allocated_by_aten(tasks)
+    already_allocated = borrowed | aten_results
     for buffer, position in lifetimes.first.items():
         if buffer not in already_allocated:
             plan.allocate[position].append(buffer)
@@ -75,7 +76,7 @@ def plan_memory(
     if program.options.buffer_reuse:
         # Tracing can be wrong about a result that only ATen reads, or that nothing does. On a GPU,
         # attention's random seed may really be on the CPU, and its logsumexp may be None.
-        unchecked = _allocated_by_aten(tasks) - addressed_buffers(tasks, program)
+        unchecked = aten_results - addressed_buffers(tasks, program)
         off_limits = borrowed | _kept_by_aten(tasks) | unchecked
         # The buffers whose memory may be taken, each with the position of the task that it dies in.
         reusable = {b: last for b, last in lifetimes.last.items() if b not in off_limits}

@@ -65,7 +65,8 @@ class NumbaTarget(Target):
         rewrites = self._optimise_and_record(plan, options)
         optimised = rewrites[-1].plan if rewrites else plan
         if plan.kind == "loops":
-            # This one comes after `optimise`, so that a subclass's meets only ordinary loops.
+            # This makes vector loops. It comes after `optimise`, so that a subclass which
+            # overrides that method only has to understand ordinary ones.
             rewrites.append(transpose_in_registers(optimised, self._configure(plan, options)))
             optimised = rewrites[-1].plan
         # Python cannot compile a deep nest, so this one is made whatever `optimise` does.

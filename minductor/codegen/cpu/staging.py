@@ -15,13 +15,21 @@ Inductor does the same for one vector at a time, in `CppVecKernel` in `codegen/c
 
 from dataclasses import replace
 
-from ...ir import ops
-from ...ir.layout import Buffer, Layout
+from ...ir.layout import Layout
 from ...ir.symbols import LoopVar, hint
 from ...ir.values import LoopBody, Store, Value, in_order, indirect_variables
 from ...scheduler.accesses import loops_used
-from ...scheduler.plan import KernelPlan, Step, bodies, map_bodies, stores_in
-from ..rewriting import Blocks, amount, applied, is_flat, skipped, substitute, unused_name
+from ...scheduler.plan import KernelPlan, bodies, stores_in
+from ..rewriting import (
+    Blocks,
+    amount,
+    applied,
+    is_flat,
+    loading_from,
+    local_arrays,
+    skipped,
+    substitute,
+)
 from ..target import PlanRewrite
 from .config import CpuConfig
 
@@ -71,21 +79,12 @@ def _gathers(plan: KernelPlan, last: LoopVar) -> list[Value]:
 def _staged(plan: KernelPlan, gathers: list[Value], block_size: int) -> KernelPlan:
     *others, last = plan.outer
     blocks = Blocks.of(plan, last, block_size)
-    layout = Layout.dense([blocks.within.size])
-    arrays: dict[Value, Buffer] = {}
-    for number, load in enumerate(gathers):
-        name = unused_name(plan, f"staged{number}")
-        arrays[load] = replace(load.buffer, name=name, layout=layout, alias_of=None)
+    arrays = local_arrays(plan, gathers, "staged", Layout.dense([blocks.within.size]))
     place = last - blocks.start  # `last` becomes `64*I + i` at the end, which leaves `i`
 
-    def load_staged(value: Value) -> Value:
-        return ops.load(arrays[value], place) if value in arrays else value
-
-    def using_staged(body: LoopBody) -> list[Step]:
-        return [ops.rewrite(body, {}, load_staged)]
-
     copy = LoopBody(tuple(Store(array, place, load) for load, array in arrays.items()))
-    steps = [blocks.loop_within([copy]), blocks.loop_within(map_bodies(plan.steps, using_staged))]
+    compute = loading_from(plan.steps, arrays, place)
+    steps = [blocks.loop_within([copy]), blocks.loop_within(compute)]
     return replace(
         plan,
         outer=(*others, *blocks.across),

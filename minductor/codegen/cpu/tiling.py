@@ -34,13 +34,21 @@ Inductor's counterpart is `CppTile2DKernel`, in `codegen/cpp.py`.
 
 from dataclasses import replace
 
-from ...ir import ops
-from ...ir.layout import Buffer, Layout
+from ...ir.layout import Layout
 from ...ir.symbols import hint
-from ...ir.values import LoopBody, Store, Value
+from ...ir.values import LoopBody, Store
 from ...scheduler.accesses import stride
-from ...scheduler.plan import KernelPlan, Step, map_bodies, stores_in
-from ..rewriting import Blocks, amount, applied, is_flat, skipped, substitute, unused_name
+from ...scheduler.plan import KernelPlan, stores_in
+from ..rewriting import (
+    Blocks,
+    amount,
+    applied,
+    is_flat,
+    loading_from,
+    local_arrays,
+    skipped,
+    substitute,
+)
 from ..target import PlanRewrite
 from ..transposes import Transpose, find_transpose
 from .config import SQUARE_SIDE, CpuConfig
@@ -89,24 +97,15 @@ def _in_squares(plan: KernelPlan, transpose: Transpose, side: int) -> KernelPlan
     columns = Blocks.of(plan, column, side)
 
     layout = Layout.dense([rows.within.size, columns.within.size])
-    tiles: dict[Value, Buffer] = {}
-    for number, load in enumerate(transpose.loads):
-        name = unused_name(plan, f"tile{number}")
-        tiles[load] = replace(load.buffer, name=name, layout=layout, alias_of=None)
+    tiles = local_arrays(plan, transpose.loads, "tile", layout)
     # `row` becomes `64*I + i` at the end, so taking away the tile's corner leaves `tile[i, j]`.
     place = layout.position([row, column]) - layout.position([rows.start, columns.start])
-
-    def load_from_tile(value: Value) -> Value:
-        return ops.load(tiles[value], place) if value in tiles else value
-
-    def using_tiles(body: LoopBody) -> list[Step]:
-        return [ops.rewrite(body, {}, load_from_tile)]
 
     fill_tiles = []
     for load, tile in tiles.items():
         copy = LoopBody((Store(tile, place, load),))
         fill_tiles.append(columns.loop_within([rows.loop_within([copy])]))
-    compute = rows.loop_within([columns.loop_within(map_bodies(plan.steps, using_tiles))])
+    compute = rows.loop_within([columns.loop_within(loading_from(plan.steps, tiles, place))])
     others = [var for var in plan.outer if var not in (row, column)]
     return replace(
         plan,
