@@ -11,6 +11,7 @@ from .frontend.patterns import PatternRewrite
 from .ir import ops
 from .ir.bounds import known_equal, known_le
 from .ir.layout import Buffer
+from .ir.scans import MultiOutputReduction, Scan
 from .ir.symbols import FloorDiv, Max, Min, ModularIndexing, index_text
 from .ir.tensors import Pointwise, Reduction, TensorBox, View
 from .ir.values import Indirect, LoopBody, Store, Value
@@ -30,8 +31,10 @@ __all__ = [  # noqa: RUF022 (they are in the order of the pipeline)
     "make_fallback",
     # Lowerings
     "Decline",
+    "MultiOutputReduction",
     "Pointwise",
     "Reduction",
+    "Scan",
     "TensorBox",
     "Value",
     "View",

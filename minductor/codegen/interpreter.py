@@ -99,7 +99,7 @@ def _run_batch(plan: KernelPlan, batch: Sequence[range], state: Iterations) -> i
         length = int(state.index(local.layout.numel))
         memory[local] = np.zeros(copy_numbers.size * length, numpy_dtype(local.dtype))
         offsets[local] = copy_numbers * length
-    return _run(plan.steps, replace(state, memory=memory, offsets=offsets))
+    return _run(plan.steps, replace(state, memory=memory, offsets=offsets, outer_axes=len(batch)))
 
 
 def _run(steps: Sequence[Step], state: Iterations) -> int:
@@ -148,7 +148,7 @@ def _enter(state: Iterations, var: LoopVar, positions: range) -> Iterations:
     scalars[var.name] = np.arange(positions.start, positions.stop)
     offsets = {local: offset[..., None] for local, offset in state.offsets.items()}
     active = np.ones((*state.active.shape, len(positions)), bool)
-    return Iterations(state.memory, offsets, scalars, active)
+    return Iterations(state.memory, offsets, scalars, active, state.outer_axes)
 
 
 def _flat_array(tensor: torch.Tensor) -> np.ndarray[Any, Any]:

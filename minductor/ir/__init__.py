@@ -9,6 +9,7 @@ from the bottom up:
 4. `tensors` are tensors that have not been computed yet.
 5. `program` is the list of loops and calls that they become.
 
-`printer` shows loop bodies and `evaluate` runs them. `provenance` and `unsimplified` keep notes
-for the explorer, and a first reading can skip them.
+`printer` shows loop bodies and `evaluate` runs them. A first reading can skip `combining` and
+`scans`, which add running totals, and `provenance` and `unsimplified`, which keep notes for the
+explorer.
 """

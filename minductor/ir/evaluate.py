@@ -25,7 +25,7 @@ from ..runtime import numpy_math
 from .dtypes import FLOATS, HALVES, dtype_name
 from .layout import Buffer
 from .symbols import Max, Min, Var
-from .values import Indirect, LoopBody, Store, Value
+from .values import Combine, Indirect, LoopBody, Store, Value
 
 Array = Any  # a NumPy array, or one of NumPy's scalars
 
@@ -98,6 +98,7 @@ class Iterations:
     offsets: Mapping[Buffer, Array]  # added to a buffer's indices, if each iteration has its own
     scalars: Mapping[str, Array]  # loop variables, sizes and host scalars, by name
     active: Array  # which iterations exist; its shape is that of the loop nest
+    outer_axes: int = 0  # how many axes of that shape come first, and are those of outer loops
 
     def __post_init__(self) -> None:
         self.values: dict[Value, Array] = {}
@@ -169,9 +170,35 @@ class Iterations:
                 return convert(args[0], value.args[0].dtype, value.dtype)
             case "bitcast":
                 return args[0].view(numpy_dtype(value.dtype))
+            case "scan" | "reduce":
+                return self.combine_terms(value, args)
         if value.op in SPELLINGS:
             return SPELLINGS[value.op](*args)
         return numpy_math.apply(value.op, *args)
+
+    def combine_terms(self, value: Value, terms: list[Array]) -> Array:
+        """Evaluate a `scan` or a `reduce`, in rounds that each double the run that a state covers.
+
+        a    b    c    d      ->      a    ab    bc    cd      ->      a    ab    abc    abcd
+        """
+        shape = self.active.shape
+        outer_shape, length = shape[: self.outer_axes], math.prod(shape[self.outer_axes :])
+        rows = [np.broadcast_to(term, shape).reshape(*outer_shape, length) for term in terms]
+        start = [self.compute(constant, []) for constant in value.combine.identity]
+        states = [row.copy() for row in rows]
+        distance = 1
+        while distance < length:
+            earlier = [state[..., :-distance] for state in states]
+            later = [state[..., distance:] for state in states]
+            joined = [np.array(x) for x in apply_combine(value.combine, earlier, later)]
+            for state, new in zip(later, joined, strict=True):
+                state[...] = new
+            distance *= 2
+        result = apply_combine(value.combine, start, states)[value.component.number]
+        result = np.broadcast_to(result, states[0].shape)
+        if value.op == "scan":
+            return result.reshape(shape)
+        return result[..., -1].reshape(outer_shape + (1,) * (len(shape) - len(outer_shape)))
 
     def places(self, buffer: Buffer, index: Expr, mask: Array) -> tuple[Array, Array]:
         """The positions that an access touches, and which iterations touch them."""
@@ -223,3 +250,16 @@ class Iterations:
         totals = touched.astype(np.float64)
         np.add.at(totals, np.ravel(places - first), np.ravel(sums))
         touched[:] = totals
+
+
+def apply_combine(combine: Combine, earlier: list[Array], later: list[Array]) -> list[Array]:
+    """Join two states, whose components are arrays."""
+    arguments = dict(zip(combine.earlier + combine.later, earlier + later, strict=True))
+    state = Iterations(memory={}, offsets={}, scalars={}, active=np.array(True))
+    with np.errstate(all="ignore"):
+        for value in combine.body.values:
+            args = [state.values[arg] for arg in value.args]
+            is_argument = value.op == "load"
+            computed = arguments[value.buffer] if is_argument else state.compute(value, args)
+            state.values[value] = np.asarray(computed)
+    return [state.values[store.value] for store in combine.body.stores]

@@ -24,6 +24,7 @@ import collections
 import itertools
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy
@@ -35,10 +36,12 @@ from .dtypes import dtype_name
 from .layout import Buffer, Layout, Opaque, ReinterpretView
 from .lines import Line, Nodes, block, indent
 from .symbols import LoopVar, Var, index_text
-from .values import Indirect, LoopBody, Store, Value, indirect_variables
+from .values import Combine, Component, Indirect, LoopBody, Store, Value, indirect_variables
 
 LONGEST_PASTED = 36  # characters. A longer text gets a name, which keeps lines short
 LONGEST_SIGNATURE = 100  # characters. A longer one has a line for each parameter
+
+NOWHERE = Opaque("nowhere")
 
 # The operations that Python writes between their two operands.
 INFIX = {
@@ -73,14 +76,18 @@ class BodyPrinter:
     # Which lines there are.
 
     def body(self, body: LoopBody) -> list[Line]:
-        """A line for each value that gets a name, and then the stores."""
+        """The lines for its values, and then its stores."""
+        return self.values(body) + self.stores(body)
+
+    def values(self, body: LoopBody) -> list[Line]:
+        """A line for each value that gets a name."""
         users = _users(body)
         in_indices = _values_in_indices(body)
         written = {store.buffer for store in body.stores}
         lines = []
         for value in body.values:
-            for check in self.checks(value):
-                lines.append(Line(check, frozenset([value.node])))
+            for statement in self.statements_before(value):
+                lines.append(Line(statement, frozenset([value.node])))
             text = self.expression(value, [self.texts[arg] for arg in value.args])
             self.texts[value] = text
             # A constant or a loop's counter is nobody's work.
@@ -98,7 +105,21 @@ class BodyPrinter:
                 continue
             if must_come_first or (reads_better and not is_trivial):
                 lines.append(self._give_name(value, users[value][-1]))
-        return lines + self.stores(body)
+        return lines
+
+    def statements_before(self, value: Value) -> list[str]:
+        """What must run before a value's expression can be used."""
+        return self.checks(value)
+
+    def function(self, name: str, combine: Combine) -> list[Line]:
+        """The definition of a combine function."""
+        # Without their stores, its arguments cannot change, and so need no other names.
+        results = [store.value for store in combine.body.stores]
+        unstored = [replace(store, buffer=NOWHERE) for store in combine.body.stores]
+        lines = self.values(LoopBody(tuple(unstored)))
+        lines.append(Line(f"return {', '.join(self.texts[value] for value in results)}"))
+        parameters = [variable.name for variable in combine.earlier + combine.later]
+        return [*signature_lines(name, parameters), *indent(lines)]
 
     def is_pasted(self, value: Value, users: Sequence[Value | Store]) -> bool:
         """Whether a value must not get a name, because a target spells it and its user as one."""
@@ -155,6 +176,9 @@ class BodyPrinter:
                 return self.call(dtype_name(value.dtype), args[0])
             case "bitcast":
                 return self.call("bitcast", args[0], dtype_name(value.dtype))
+            case "scan" | "reduce":  # see combining.py
+                state = self.call(value.op, value.combine.name, *args)
+                return state if len(args) == 1 else f"{state}[{value.component.number}]"
             case op if op in INFIX:
                 return f"{bracket(args[0])} {INFIX[op]} {bracket(args[1])}"
         return self.call(value.op, *args)
@@ -192,6 +216,15 @@ class BodyPrinter:
     def variable(self, var: Var) -> str:
         """An `Indirect` stands in an index for a computed value, like `ids[i]` in `x[ids[i]]`."""
         return self.texts[var.value] if isinstance(var, Indirect) else var.name
+
+
+def combine_lines(bodies: Iterable[LoopBody]) -> list[Line]:
+    """Define the combine functions that these bodies name, each once."""
+    details = [value.detail for body in bodies for value in body.values]
+    lines = []
+    for combine in dict.fromkeys(d.combine for d in details if isinstance(d, Component)):
+        lines += BodyPrinter().function(combine.name, combine)
+    return lines
 
 
 def _users(body: LoopBody) -> dict[Value, list[Value | Store]]:

@@ -17,6 +17,7 @@ Inductor keeps the list in `GraphLowering.operations`, in `graph.py`.
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -32,7 +33,14 @@ from ..torch_internals.pytrees import tree_leaves
 from .dtypes import identity
 from .layout import Buffer, ReinterpretView, TensorType
 from .lines import BLANK, Line, belonging_to, nodes_of, text_of
-from .printer import BodyPrinter, argument_text, declaration, in_loops, operator_names
+from .printer import (
+    BodyPrinter,
+    argument_text,
+    combine_lines,
+    declaration,
+    in_loops,
+    operator_names,
+)
 from .provenance import graph_numbers
 from .symbols import LoopVar
 from .values import LoopBody, Store, Value
@@ -75,7 +83,8 @@ class ComputedBuffer:
     """A loop nest with one store.
 
     Iterations of the `outer` loops write different elements, so they may run in any order or at
-    once. The `inner` loops may write the same element: they are a reduction's or a scatter's.
+    once. The `inner` loops may write the same element, as a reduction's or a scatter's do. Or
+    there is one, along which a scan keeps its running total.
     """
 
     name: str
@@ -93,6 +102,15 @@ class ComputedBuffer:
         return self.body.stores[0]
 
     @property
+    def is_reduction(self) -> bool:
+        """Whether its inner loops all work on one result, which is complete when they end."""
+        return self.store.value.op == "reduce" or bool(self.store.mode and not self.is_scatter)
+
+    @functools.cached_property
+    def is_scan(self) -> bool:
+        return any(value.op == "scan" for value in self.body.values)
+
+    @property
     def reads(self) -> list[Buffer]:
         return [load.buffer for load in self.body.loads]
 
@@ -107,7 +125,7 @@ class ComputedBuffer:
         if store.mode and not self.is_scatter:  # a reduction, which starts from nothing
             start = identity(store.mode, store.buffer.dtype)
             lines.insert(0, Line(f"{printer.element(store.buffer, store.index)} = {start}"))
-        return in_loops(self.outer, lines)
+        return combine_lines([self.body]) + in_loops(self.outer, lines)
 
 
 @dataclass(frozen=True, eq=False)

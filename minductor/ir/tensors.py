@@ -114,7 +114,7 @@ class Reduction(Loops):
 
     def fill(self, buffer: Buffer, owner: TensorBox) -> None:
         index, reduced = loop_vars("i", self.size), loop_vars("r", self.reduction_ranges)
-        with _new_loop_nest():
+        with new_loop_nest():
             value = _checked(self.inner_fn(index, reduced), self.dtype)
             store = Store(buffer, buffer.layout.position(index), value, self.reduction_type)
             owner.add_loops(index, reduced, store, is_contraction=self.is_contraction)
@@ -141,7 +141,7 @@ class Scatter(Loops):
         if product(self.ranges) == 0:
             return
         index = loop_vars("i", self.ranges)
-        with _new_loop_nest():
+        with new_loop_nest():
             place, value, mask = self.inner_fn(index)
             store = Store(target.buffer, target.layout.position(place), value, self.mode, mask)
             # A loop that is itself a coordinate of the place cannot make two writes collide.
@@ -297,7 +297,7 @@ class TensorBox:
         if layout.numel == 0:
             return
         index = loop_vars("i", self.size)
-        with _new_loop_nest():
+        with new_loop_nest():
             store = Store(buffer, layout.position(index), self.load(index))
             self.add_loops(index, (), store)
 
@@ -333,7 +333,7 @@ class TensorBox:
         return buffer
 
 
-def _new_loop_nest() -> AbstractContextManager[None]:
+def new_loop_nest() -> AbstractContextManager[None]:
     """Keep the reads of one loop nest apart. Another may be half built, and waiting for it."""
     return nullcontext() if current_reads() is None else noting_reads([])
 

@@ -21,7 +21,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, cast
+from typing import Literal, TypeAlias, cast
 
 import torch
 from sympy import Expr
@@ -31,7 +31,7 @@ from .provenance import NO_GRAPH, NO_NODE, current_owner
 from .symbols import LoopVar, variables
 
 ReductionType = Literal["sum", "prod", "max", "min"]
-Detail = Buffer | bool | int | float | str | None
+Detail: TypeAlias = "Buffer | Component | bool | int | float | str | None"
 
 # The function that builds each op, by name. ops.py, which builds on this module, fills it in.
 BUILDERS: dict[str, Callable[..., Value]] = {}
@@ -55,7 +55,7 @@ class Value:
     dtype: torch.dtype
     args: tuple[Value, ...]
     index: Expr  # the address of a load, or the integer that an index op stands for; else None
-    detail: Detail  # its `buffer`, `number`, `fault` or `source`, if its op has one
+    detail: Detail  # its `buffer`, `number`, `fault`, `source` or `component`, if its op has one
     serial: int  # values are numbered in the order in which they are made
     node: str  # the FX node that first needed it; none for a constant
     graph: int  # the number of that node's graph
@@ -98,6 +98,17 @@ class Value:
         """The Python expression by which the wrapper computes a `host_scalar`."""
         assert self.op == "host_scalar", f"{self.op} has no source"
         return cast(str, self.detail)
+
+    @property
+    def component(self) -> Component:
+        """Which part of which state a `scan` or a `reduce` is."""
+        assert isinstance(self.detail, Component), f"{self.op} has no component"
+        return self.detail
+
+    @property
+    def combine(self) -> Combine:
+        """The function by which a `scan` or a `reduce` joins its terms."""
+        return self.component.combine
 
     @functools.cached_property
     def operands(self) -> tuple[Value, ...]:
@@ -222,3 +233,22 @@ class LoopBody:
         """The index of each value that has one, and of each store."""
         used = [value.index for value in self.values if value.index is not None]
         return used + [store.index for store in self.stores]
+
+
+@dataclass(frozen=True, eq=False)
+class Combine:
+    """A function that joins two states, each a tuple of values, into one. See combining.py."""
+
+    name: str
+    earlier: tuple[Buffer, ...]  # its arguments, as variables: a0, a1 and so on
+    later: tuple[Buffer, ...]  # b0, b1 and so on
+    body: LoopBody  # it stores the joined state in `earlier`
+    identity: tuple[Value, ...]  # constants: the state before any term
+
+
+@dataclass(frozen=True)
+class Component:
+    """One part of the state of a scan or a reduction."""
+
+    combine: Combine
+    number: int

@@ -19,6 +19,7 @@ from . import (  # noqa: F401
     products,
     random,
     reductions,
+    scans,
     views,
     windows,
 )

@@ -11,6 +11,7 @@ Start with `schedule`, which runs the steps. The other files are, in reading ord
     memory         decides when buffers are made, reused and freed, with help from `overwriting`
 
 `contractions` has the rules for matrix products, and `attention` joins two of them and a softmax.
-`independence` is for targets, and tests whether a loop's iterations can all run at once.
+Two files are for targets: `independence` tests whether a loop's iterations can all run at once, and
+`scans` writes running totals out as plain loops.
 Inductor does most of this in `scheduler.py`.
 """

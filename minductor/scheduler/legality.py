@@ -34,7 +34,7 @@ from sympy import Expr
 
 from ..ir.bounds import known_equal
 from ..ir.simplify import exact_quotient
-from ..ir.symbols import ZERO, LoopVar, index_text, loop_var
+from ..ir.symbols import ZERO, LoopVar, index_text, loop_var, variables
 from .accesses import MemoryDep, stride, traffic
 from .nests import LoopNest, iterations
 
@@ -87,12 +87,36 @@ def align(first: LoopNest, second: LoopNest) -> tuple[LoopNest, LoopNest]:
     for first_guide, second_guide in _guides(first, second):
         try:
             new_first, new_second = _line_up(first, first_guide.index, second, second_guide.index)
+            if first.has_scan or second.has_scan:
+                new_first, new_second = _along_the_scan(new_first, new_second)
             check_same_elements(new_first, new_second)
         except Refusal as refusal:
             refusals.append(refusal)
         else:
             return new_first, new_second
     raise refusals[0]  # that of the best guess
+
+
+def _along_the_scan(first: LoopNest, second: LoopNest) -> tuple[LoopNest, LoopNest]:
+    """Keep a scan's loop whole and in its own direction, and turn the other nest round if need be.
+
+    In `x.cumsum(0).flip(0)`, the scan writes `sums[r]`, and `y[r] = sums[7 - r]` reads it. Run
+    backwards, the second is `y[7 - r] = sums[r]`, and the two can be fused.
+    """
+    if len(first.inner) > 1:
+        raise Refusal("they would cut up the loop that a scan runs along", "same loops")
+    (var,) = first.inner
+    uses_of_results = [(a, b) for a, b in shared_accesses(first, second) if a.is_write]
+    backwards = {var: var.size - 1 - var}
+    is_mirrored = any(
+        var in variables(a.index) and known_equal(a.index, b.index.xreplace(backwards))
+        for a, b in uses_of_results
+    )
+    if is_mirrored and not second.has_scan:
+        second = second.substitute(second.outer, second.inner, backwards)
+    elif is_mirrored and not first.has_scan:
+        first = first.substitute(first.outer, first.inner, backwards)
+    return first, second
 
 
 def _guides(first: LoopNest, second: LoopNest) -> list[tuple[MemoryDep, MemoryDep]]:

@@ -7,8 +7,9 @@ It starts with one member, and gains more by fusion. Its loops are of two kinds:
         for r0 in range(100):               # inner: these iterations write the same element
             total[i0] += x[100*i0 + r0]
 
-Only a *reduction*, which combines many elements into one as this sum does, and a *scatter*, which
-writes to positions that come from data, bring inner loops. Outer loops may run in any order.
+Only three things bring inner loops: a *reduction*, which combines many elements into one as this
+sum does; a *scatter*, which writes to positions that come from data; and a *scan*, which keeps a
+running total. Outer loops may run in any order.
 
 An operation arrives with one loop for each dimension of its tensor. `simplify_and_reorder` chooses
 better loops for it, as does the method of that name in Inductor's `ir.py`.
@@ -53,7 +54,7 @@ class SchedulerNode:
 
     @property
     def is_reduction(self) -> bool:
-        return self.operation.store.mode is not None and not self.operation.is_scatter
+        return self.operation.is_reduction
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Summary:
     name: str
     value_count: int
     has_checks: bool
+    has_scan: bool
     accesses: dict[MemoryDep, None]  # a set that keeps its order
     accesses_to: dict[Buffer, list[MemoryDep]]
     indices: list[Expr]
@@ -88,6 +90,7 @@ class Summary:
             name="_".join(member.operation.name for member in members),
             value_count=len(values),
             has_checks=any(value.op == "check" for value in values),
+            has_scan=any(member.operation.is_scan for member in members),
             accesses=accesses,
             accesses_to=accesses_to,
             indices=_unique(indices),
@@ -104,6 +107,7 @@ class Summary:
             name=f"{self.name}_{other.name}",
             value_count=self.value_count + other.value_count,
             has_checks=self.has_checks or other.has_checks,
+            has_scan=self.has_scan or other.has_scan,
             accesses=self.accesses | other.accesses,
             accesses_to=accesses_to,
             indices=_unique(self.indices + other.indices),
@@ -174,6 +178,11 @@ class LoopNest:
     @property
     def has_reduction(self) -> bool:
         return any(member.is_reduction for member in self.members)
+
+    @property
+    def has_scan(self) -> bool:
+        """If so it has one inner loop, which must be neither cut up nor reversed."""
+        return self.summary.has_scan
 
     @property
     def is_scatter(self) -> bool:
@@ -265,7 +274,7 @@ def _division_to_remove(nest: LoopNest) -> tuple[LoopVar, Expr] | None:
             dividend, divisor = term.args[:2]
             if isinstance(term, ModularIndexing) and divisor == 1:
                 divisor = term.args[2]  # `x // 1 % modulus` divides only by the modulus
-            for var in nest.loops:
+            for var in nest.outer if nest.has_scan else nest.loops:
                 if linear_terms(dividend).get(var) == 1 and _splits_evenly(var, divisor):
                     return var, divisor
     return None

@@ -225,9 +225,7 @@ def _use_locals(
                 continue
             local = local_for[store.buffer]
             stores[position].append(replace(store, buffer=local.buffer, index=local.index))
-            if store.mode is not None:  # as "sum" is: the store of a reduction
-                dtype = store.buffer.dtype
-                start = ops.constant(identity(store.mode, dtype), dtype)
+            if (start := starting_value(store)) is not None:  # it is the store of a reduction
                 stores[position - 1].append(
                     Store(local.buffer, local.index, start, node=store.node)
                 )
@@ -235,6 +233,15 @@ def _use_locals(
                     result = ops.load(local.buffer, local.index)
                     stores[position + 1].append(replace(store, value=result, mode=None))
     return stores
+
+
+def starting_value(store: Store) -> Value | None:
+    """What a reduction's result is before its first term, or None for any other store."""
+    if store.value.op == "reduce":
+        return store.value.combine.identity[store.value.component.number]
+    if store.mode is None:
+        return None
+    return ops.constant(identity(store.mode, store.buffer.dtype), store.buffer.dtype)
 
 
 def kernel_name(origins: Sequence[Origin], number: int) -> str:

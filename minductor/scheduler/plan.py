@@ -30,7 +30,7 @@ from ..ir import ops
 from ..ir.bounds import known_equal
 from ..ir.layout import Buffer
 from ..ir.lines import Line, belonging_to, block, indent, text_of
-from ..ir.printer import BodyPrinter, declaration, in_loops
+from ..ir.printer import BodyPrinter, combine_lines, declaration, in_loops
 from ..ir.simplify import simplify
 from ..ir.symbols import ZERO, LoopVar, SizeVar, index_text, variables
 from ..ir.values import LoopBody, Store, Value
@@ -220,6 +220,7 @@ class KernelPlan:
     def lines(self) -> list[Line]:
         lines = [Line(f"local {declaration(buffer)}") for buffer in self.locals]
         lines = in_loops(self.outer, lines + _step_lines(self.steps, BodyPrinter()))
+        lines = combine_lines(bodies(self.steps)) + lines
         note = "" if self.kind == "loops" else f"  # {self.kind}"
         return belonging_to(self.origins, [Line(f"kernel {self.name}:{note}"), *indent(lines)])
 

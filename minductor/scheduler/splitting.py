@@ -21,17 +21,18 @@ Inductor splits reductions in `Reduction.create_multilayer`, in `ir.py`.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from sympy import Expr, Integer
 
 from ..ir import ops
+from ..ir.combining import whole_state
 from ..ir.dtypes import identity
 from ..ir.layout import Buffer, Layout
 from ..ir.program import ComputedBuffer
 from ..ir.simplify import simplify
 from ..ir.symbols import LoopVar, ceil_div, hint, loop_var
-from ..ir.values import LoopBody, Store
+from ..ir.values import LoopBody, Store, Value
 from ..records import Decision
 from .accesses import in_memory_order
 from .nests import LoopNest, iterations, walks_columns
@@ -43,19 +44,42 @@ MIN_CHUNKS = 4  # fewer would not pay for a second kernel
 CHUNKS_IN_SPLIT_SIZE = 32  # a `split_size` of 32768 allows no chunk shorter than 1024
 
 
+@dataclass(frozen=True)
+class FirstHalf:
+    """A reduction's store, in new loops. `outer` has its own outer loops, and some extra ones."""
+
+    store: Store
+    outer: Sequence[LoopVar]
+    inner: Sequence[LoopVar]
+
+
 def split_if_long(
-    nest: LoopNest, workers: int, split_size: int, log: list[Decision]
+    nest: LoopNest,
+    workers: int,
+    split_size: int,
+    log: list[Decision],
+    parts_of: dict[Value, Buffer] | None = None,
 ) -> list[LoopNest]:
     """Return the two halves of `nest` if it is worth splitting, and otherwise `[nest]`.
 
     Only a reduction over at least `split_size` elements in all is considered. `workers` is how many
     outer iterations it takes to keep the device busy: on a CPU, the number of threads.
+    `parts_of` collects the partial results that the nests of one program may share.
     """
+    first = _choose_first_half(nest, workers, split_size, log)
+    if first is None:
+        return [nest]
+    return _halves(nest, first, {} if parts_of is None else parts_of)
+
+
+def _choose_first_half(
+    nest: LoopNest, workers: int, split_size: int, log: list[Decision]
+) -> FirstHalf | None:
     (member,) = nest.members
     if nest.is_contraction:  # its target arranges its loops
-        return [nest]
+        return None
     if not member.is_reduction or not nest.inner or hint(iterations(nest.loops)) < split_size:
-        return [nest]
+        return None
 
     if _has_short_runs(nest):
         reason = "its contiguous runs are too short to fill a vector"
@@ -65,7 +89,7 @@ def split_if_long(
     chunks = _chunk_count(nest, workers, split_size)
     long_enough = [var for var in nest.inner if hint(var.size) >= chunks]
     if chunks < MIN_CHUNKS or not long_enough:
-        return [nest]
+        return None
     reason = f"it has too few results ({hint(iterations(nest.outer))}) to occupy every thread"
     log.append(Decision("split", (nest.name,), reason))
     var = long_enough[0]
@@ -86,7 +110,7 @@ def _chunk_count(nest: LoopNest, workers: int, split_size: int) -> int:
     return min(wanted, hint(iterations(nest.inner)) // shortest_chunk)
 
 
-def _split_into_chunks(nest: LoopNest, var: LoopVar, chunks: int) -> list[LoopNest]:
+def _split_into_chunks(nest: LoopNest, var: LoopVar, chunks: int) -> FirstHalf:
     """Cut the inner loop over `var` into chunks, as in the example at the top of this file."""
     length = simplify(ceil_div(var.size, chunks))
     chunk, within = loop_var("chunk", Integer(chunks)), loop_var("within", length)
@@ -94,7 +118,7 @@ def _split_into_chunks(nest: LoopNest, var: LoopVar, chunks: int) -> list[LoopNe
     (store,) = ops.rewrite(nest.members[0].body, {var: position}).stores
     store = _skip_past_the_end(store, elements_left=var.size - position)
     inner = [within if other == var else other for other in nest.inner]
-    return _halves(nest, store, (chunk, *nest.outer), inner)
+    return FirstHalf(store, (chunk, *nest.outer), inner)
 
 
 def _has_few_columns(nest: LoopNest) -> bool:
@@ -102,7 +126,7 @@ def _has_few_columns(nest: LoopNest) -> bool:
     return walks_columns(nest) and hint(nest.outer[-1].size) < VECTOR_LENGTH
 
 
-def _split_narrow_matrix(nest: LoopNest, chunks: int) -> list[LoopNest]:
+def _split_narrow_matrix(nest: LoopNest, chunks: int) -> FirstHalf:
     """Cut sums down a few columns into chunks, and treat 16 short rows as one long one.
 
     This is `x.sum(0)` with 64,000 rows and 3 columns:
@@ -126,7 +150,7 @@ def _split_narrow_matrix(nest: LoopNest, chunks: int) -> list[LoopNest]:
     # can merge only if every index uses them together, as `3*row + column`.
     store = _skip_past_the_end(store, elements_left=(var.size - position) * column.size - column)
     outer = (chunk, *nest.outer[:-1], row, column)
-    return _halves(nest, store, outer, (*nest.inner[:-1], within))
+    return FirstHalf(store, outer, (*nest.inner[:-1], within))
 
 
 def _skip_past_the_end(store: Store, elements_left: Expr) -> Store:
@@ -135,10 +159,12 @@ def _skip_past_the_end(store: Store, elements_left: Expr) -> Store:
     Chunks are all of one length, so 10 elements in 4 chunks take 12 iterations. The last two load
     nothing, and use a value that leaves the result alone: 0 for a sum, or 1 for a product.
     """
-    assert store.mode is not None
-    exists = ops.nonnegative(elements_left - 1)
-    value = ops.masked(exists, store.value, identity(store.mode, store.value.dtype))
-    return replace(store, value=value)
+    exists, value = ops.nonnegative(elements_left - 1), store.value
+    if store.mode is not None:
+        return replace(store, value=ops.masked(exists, value, identity(store.mode, value.dtype)))
+    pairs = zip(value.args, value.combine.identity, strict=True)  # it is a `reduce`
+    terms = [ops.masked(exists, term, start) for term, start in pairs]
+    return replace(store, value=whole_state(value, terms)[value.component.number])
 
 
 def _has_short_runs(nest: LoopNest) -> bool:
@@ -153,7 +179,7 @@ def _has_short_runs(nest: LoopNest) -> bool:
     return order[-2:] == [nest.outer[-1], nest.inner[-1]]
 
 
-def _split_off_last_loop(nest: LoopNest) -> list[LoopNest]:
+def _split_off_last_loop(nest: LoopNest) -> FirstHalf:
     """Leave the last inner loop to the second half, so that in the first it is an outer loop.
 
     For `x.sum((0, 2))` with a size of (1000, 50, 4), runs of 4 elements become runs of 200:
@@ -166,25 +192,34 @@ def _split_off_last_loop(nest: LoopNest) -> list[LoopNest]:
     The second half adds up `parts` over `b`.
     """
     (store,) = nest.members[0].body.stores
-    return _halves(nest, store, (*nest.outer, nest.inner[-1]), nest.inner[:-1])
+    return FirstHalf(store, (*nest.outer, nest.inner[-1]), nest.inner[:-1])
 
 
-def _halves(
-    nest: LoopNest, store: Store, outer: Sequence[LoopVar], inner: Sequence[LoopVar]
-) -> list[LoopNest]:
-    """Make the two nests. The first runs `store` in the loops given, but into a buffer of parts.
-
-    `outer` holds the nest's own outer loops and some extra ones. The second reduces over the extra.
-    """
-    result = store.buffer
-    layout = Layout.dense([var.size for var in outer])
-    parts = Buffer(f"{result.name}_parts", result.dtype, result.device, layout)
-    index = simplify(layout.position(outer))
-    make_parts = LoopBody((replace(store, buffer=parts, index=index),))
-    combine_parts = LoopBody((replace(store, value=ops.load(parts, index)),))
-
+def _halves(nest: LoopNest, first: FirstHalf, parts_of: dict[Value, Buffer]) -> list[LoopNest]:
+    """Make the nests. The first half fills a buffer of parts, and the second reduces those."""
+    store, outer, inner = first.store, tuple(first.outer), tuple(first.inner)
     name, origins = nest.name, nest.members[0].operation.origins
+    layout = Layout.dense([var.size for var in outer])
+    index = simplify(layout.position(outer))
+    operations = []
+
+    def make_parts(value: Value, suffix: str = "") -> Buffer:
+        parts = Buffer(f"{store.buffer.name}_parts{suffix}", value.dtype, nest.device, layout)
+        body = LoopBody((replace(store, buffer=parts, index=index, value=value),))
+        operations.append(ComputedBuffer(f"{name}a{suffix}", outer, inner, body, origins))
+        return parts
+
+    if store.mode is not None:
+        term = ops.load(make_parts(store.value), index)
+    else:  # a `reduce` needs the parts of its whole state, which its other results need too
+        terms = []
+        for number, component in enumerate(whole_state(store.value)):
+            if component not in parts_of or parts_of[component].layout != layout:
+                parts_of[component] = make_parts(component, str(number))
+            terms.append(ops.load(parts_of[component], index))
+        term = whole_state(store.value, terms)[store.value.component.number]
+
     extra = tuple(var for var in outer if var not in nest.outer)
-    first = ComputedBuffer(f"{name}a", tuple(outer), tuple(inner), make_parts, origins)
-    second = ComputedBuffer(f"{name}b", nest.outer, extra, combine_parts, origins)
-    return [LoopNest.of(first, split_from=name), LoopNest.of(second, split_from=name)]
+    combine_parts = LoopBody((replace(store, value=term),))
+    operations.append(ComputedBuffer(f"{name}b", nest.outer, extra, combine_parts, origins))
+    return [LoopNest.of(operation, split_from=name) for operation in operations]

@@ -6,7 +6,7 @@ does the same thing every time round. So a plan first goes through a few *rewrit
 plan to an equivalent plan, and only then does `emitter` print it. A rewrite returns a
 `PlanRewrite`, which holds the plan afterwards, and says whether it changed anything and why.
 
-A matrix product has rewrites of its own, in `products/`, which a first reading can skip.
+A first reading can skip `products/` and `scans`, the rewrites for matrix products and scans.
 
 Inductor's CPU backend is `codegen/cpp.py`.
 """
@@ -23,6 +23,7 @@ from ...runtime import jit
 from ...scheduler.attention import is_attention
 from ...scheduler.contractions import Contraction
 from ...scheduler.plan import KernelPlan
+from ...scheduler.scans import as_plain_loops, has_scans
 from ..rewriting import applied
 from ..target import KernelCode, PlanRewrite, Target
 from .cascade import cascade_sums
@@ -37,6 +38,7 @@ from .processor import host_processor
 from .products.attention import optimise_attention
 from .products.rewrites import optimise_contraction
 from .products.rule import choose_on_cpu
+from .scans import order_scans
 from .squares import transpose_in_registers
 from .staging import stage_gathers
 from .tiling import tile_transposes
@@ -61,7 +63,7 @@ class NumbaTarget(Target):
         return choose_on_cpu(workload, host_processor())
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
-        threads = threads_worth_starting(plan, options.thread_work)
+        threads = threads_worth_starting(as_plain_loops(plan), options.thread_work)
         rewrites = self._optimise_and_record(plan, options)
         optimised = rewrites[-1].plan if rewrites else plan
         if plan.kind == "loops":
@@ -83,6 +85,8 @@ class NumbaTarget(Target):
             return _record(*optimise_attention(plan, config))
         plan = _record(merge_short_loop(plan, config))
         lanes = choose_lanes(plan, config)  # chosen early, since a sum in a lane is cut shorter
+        if has_scans(plan):
+            plan = _record(*order_scans(plan, config, lanes.wanted))
         plan = _record(cascade_sums(plan, config, lanes.wanted))
         plan = _record(tile_in_lanes(plan, config, lanes))
         plan = _record(tile_transposes(plan, config))

@@ -16,6 +16,7 @@ SHORTEST_SUM_BLOCK = 2  # a block of one term would add nothing up
 LARGEST_TILE_SIDE = 64  # a square of float32 is then 16 KiB, and stays in the first-level cache
 SQUARE_SIDE = 8  # of the parts of such a square that are transposed in registers
 LARGEST_STAGED_BLOCK = 64  # few enough that the next lookups can start during the arithmetic
+LARGEST_SCAN_BLOCK = 64  # few enough that the processor can start on the next block meanwhile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,7 @@ class CpuConfig:
     transposes: TransposeLimits
     tile_side: int  # of the squares in which a transpose is done
     staged_block: int  # the most elements that are looked up ahead of their arithmetic
+    scan_block: int  # the most terms of a scan that are computed ahead of it
     thread_block: int  # the most iterations in a thread's step, where a loop is cut to make steps
 
     # For matrix products. With one of these switches off, the rewrites after it are left out too.
@@ -62,6 +64,7 @@ class CpuConfig:
             transposes=TransposeLimits.of(block_size),
             tile_side=min(LARGEST_TILE_SIDE, block_size),
             staged_block=min(LARGEST_STAGED_BLOCK, block_size),
+            scan_block=min(LARGEST_SCAN_BLOCK, block_size),
             thread_block=block_size,
             processor=processor,
             vectorization=options.vectorization,

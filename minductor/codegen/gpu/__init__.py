@@ -3,7 +3,7 @@
 Where a CPU kernel loops, a Triton kernel holds a whole *block* of iterations in each variable.
 `blocks` chooses the blocks, `printer` spells a loop body, and `emitter` prints the kernel.
 A first reading can skip `usual` and `as_written`, which are for plans that a target has rewritten,
-and `products` and `dot_emitter`, which are for matrix products.
+`products` and `dot_emitter`, which are for matrix products, and `scans`.
 
 Inductor's Triton backend is `codegen/triton.py`.
 """
@@ -16,11 +16,13 @@ from ...ir.dtypes import SUPPORTED
 from ...lowering.choices import Choice, Workload
 from ...options import Options
 from ...scheduler.plan import KernelPlan
+from ...scheduler.scans import has_scans
 from ..target import KernelCode, Target
 from .blocks import Style, choose_blocks
 from .config import GpuConfig
 from .dot_emitter import DotBody
 from .emitter import KernelBody, emit_kernel
+from .scans import ScanBody
 
 PROGRAMS_TO_FILL_A_GPU = 128  # about one for each multiprocessor of a large one
 
@@ -39,7 +41,9 @@ class TritonTarget(Target):
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
         blocked = choose_blocks(plan, self._configure(plan, options))
-        body = DotBody if blocked.style is Style.DOT else KernelBody
+        body = ScanBody if has_scans(plan) else KernelBody
+        if blocked.style is Style.DOT:
+            body = DotBody
         return replace(emit_kernel(blocked, body), rewrites=blocked.rewrites)
 
     def _configure(self, plan: KernelPlan, options: Options) -> GpuConfig:

@@ -41,6 +41,7 @@ from ...ir.symbols import ONE, LoopVar, hint, loop_var
 from ...ir.values import Store
 from ...options import Options
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies, loops_in, stores_in
+from ...scheduler.scans import has_scans
 from ..rewriting import (
     amount,
     applied,
@@ -110,6 +111,8 @@ def choose_blocks(plan: KernelPlan, config: GpuConfig) -> BlockPlan:
     """Choose for a plan that is *usual*: one that is pointwise, a reduction or a scatter."""
     if plan.kind == "contraction":
         return _contraction(plan, config)
+    if has_scans(plan):  # no one has rewritten it: they would have been given plain loops
+        return _reduction(plan, _inner_loops(plan), config)
     if not is_usual(plan):  # only another target's rewrites can make such a plan
         return _as_written(plan, config)
     inner = _inner_loops(plan)

@@ -20,7 +20,7 @@ from sympy import Expr
 
 from ...ir.dtypes import computation_dtype
 from ...ir.layout import Buffer
-from ...ir.lines import Line, block, indent, text_of
+from ...ir.lines import Line, block, indent, paragraphs, text_of
 from ...ir.printer import signature_lines
 from ...ir.symbols import LoopVar, index_text
 from ...scheduler.plan import KernelPlan, Loop, Step, bodies
@@ -55,7 +55,7 @@ class _Parameter:
 
 def emit_kernel(blocked: BlockPlan, kernel_body: type["KernelBody"]) -> KernelCode:
     plan = blocked.plan
-    printer = TritonPrinter(blocked, plan.scalar_parameters)
+    printer = kernel_body.printer_class(blocked, plan.scalar_parameters)
     parameters = _pointer_parameters(blocked) + _scalar_parameters(plan, printer)
     signature = {parameter.name: parameter.type for parameter in parameters}
     if plan.has_checks:
@@ -69,7 +69,8 @@ def emit_kernel(blocked: BlockPlan, kernel_body: type["KernelBody"]) -> KernelCo
     names = [*signature, *(f"{name}: tl.constexpr" for name in constexprs)]
     body = [Line(f"{p.name} = {p.unpack}") for p in parameters if p.unpack]
     body += kernel_body(blocked, printer).lines()
-    lines = (*decorator, Line(")"), *signature_lines(plan.name, names), *indent(body))
+    kernel = [*decorator, Line(")"), *signature_lines(plan.name, names), *indent(body)]
+    lines = tuple(paragraphs([*printer.definitions, kernel], gap=2))
 
     arguments = [parameter.argument for parameter in parameters]
     sizes = [index_text(var.size) for var in plan.outer if var in blocked.axes]
@@ -113,7 +114,9 @@ def _scalar_parameters(plan: KernelPlan, printer: TritonPrinter) -> list[_Parame
 
 
 class KernelBody:
-    """Prints what is inside a kernel. `dot_emitter.py` has a subclass for matrix products."""
+    """Prints what is inside a kernel. `dot_emitter.py` and `scans.py` have subclasses."""
+
+    printer_class = TritonPrinter
 
     def __init__(self, blocked: BlockPlan, printer: TritonPrinter) -> None:
         self.plan, self.style, self.axes = blocked.plan, blocked.style, blocked.axes

@@ -56,6 +56,7 @@ class TritonPrinter(BodyPrinter):
         self.axes_of: dict[Value, set[LoopVar]] = {}  # those that each value varies along
         self.axes_here: set[LoopVar] = set()  # those that the body in hand runs over
         self.imports = {"import triton.language as tl"}
+        self.definitions: list[list[Line]] = []  # of other functions that the kernel calls
 
     def helper(self, function: str, *args: str) -> str:
         """A call of a function in `runtime/gpu/helpers.py`."""
@@ -103,7 +104,7 @@ class TritonPrinter(BodyPrinter):
         dtype = value.dtype
         match value.op:
             case "constant":
-                return _constant(value)
+                return constant_text(value)
             case "index_expr":
                 return f"tl.cast({self.index(value.index)}, tl.int64)"
             case "host_scalar":
@@ -196,12 +197,12 @@ class TritonPrinter(BodyPrinter):
             if store.buffer in self.plan.accumulators:  # its pass will give it a starting value
                 return []
             if self.axes_of[store.value] != self.axes_here:
-                value = f"tl.broadcast_to({value}, {self._shape(self.axes_here)})"
+                value = f"tl.broadcast_to({value}, {self.shape(self.axes_here)})"
             return [f"{name} = {value}"]
         # A lane past the end of the row adds something that changes nothing, such as 0 to a sum.
         start = _starting_value(store)
-        choices = _with_plain_literal((store.value, start), [value, _constant(start)])
-        term = self.call("tl.where", self._mask(self.axes_here), *choices)
+        choices = _with_plain_literal((store.value, start), [value, constant_text(start)])
+        term = self.call("tl.where", self.mask(self.axes_here), *choices)
         if self.blocked.style is Style.PERSISTENT:
             return [f"{name} = {self.across_lanes(store, term)}"]
         lanes = f"{name}_lanes"
@@ -211,7 +212,7 @@ class TritonPrinter(BodyPrinter):
 
     def empty_lanes(self, store: Store) -> str:
         """A block in which every lane has the value that the reduction starts from."""
-        return _constant(_starting_value(store), self._shape(set(self.block_axes)))
+        return constant_text(_starting_value(store), self.shape(set(self.block_axes)))
 
     def across_lanes(self, store: Store, block: str) -> str:
         """Each row of a block, reduced to one value."""
@@ -236,8 +237,8 @@ class TritonPrinter(BodyPrinter):
         place = name if index == 0 else f"{name} + {bracket(self.index(index))}"
         missing_axes = (axes & set(self.block_axes)) - self._axes_in(index)
         if missing_axes:  # adding a block of zeros gives it the shape
-            place += f" + tl.zeros({self._shape(axes)}, tl.int32)"
-        masks = [self._mask(axes), *map(bracket, conditions)]
+            place += f" + tl.zeros({self.shape(axes)}, tl.int32)"
+        masks = [self.mask(axes), *map(bracket, conditions)]
         return place, " & ".join(mask for mask in masks if mask)
 
     def _axes_in(self, index: Expr | None) -> set[LoopVar]:
@@ -248,10 +249,10 @@ class TritonPrinter(BodyPrinter):
             axes |= self.axes_of[var.value]
         return axes
 
-    def _mask(self, axes: set[LoopVar]) -> str:
+    def mask(self, axes: set[LoopVar]) -> str:
         return " & ".join(f"{var.name}mask" for var in self.block_axes if var in axes)
 
-    def _shape(self, axes: set[LoopVar]) -> str:
+    def shape(self, axes: set[LoopVar]) -> str:
         sizes = [block_size_name(var) if var in axes else "1" for var in self.block_axes]
         return f"[{', '.join(sizes)}]"
 
@@ -285,7 +286,7 @@ def _is_negative_zero(constant: Value) -> bool:
     return constant.number == 0 and math.copysign(1, constant.number) < 0
 
 
-def _constant(constant: Value, shape: str = "[]") -> str:
+def constant_text(constant: Value, shape: str = "[]") -> str:
     if _is_negative_zero(constant):  # which tl.full would take for 0
         return f"(tl.zeros({shape}, {triton_type(constant.dtype)}) * -1.0)"
     return f"tl.full({shape}, {_literal(constant)}, {triton_type(constant.dtype)})"

@@ -102,6 +102,22 @@ def round_to_bfloat16(x: tl.tensor) -> tl.tensor:
     return tl.where(x == x, nearest_even.to(tl.float32, bitcast=True), float("nan"))
 
 
+@triton.jit
+def last_column(x: tl.tensor) -> tl.tensor:
+    """Fill each row of a block with its last element.
+
+    Triton cannot index a block, so this adds up a row in which all else is 0. It adds the elements'
+    bits, as integers, since 0.0 + -0.0 would lose a sign.
+    """
+    is_last = tl.arange(0, x.shape[1])[None, :] == x.shape[1] - 1
+    if x.dtype.is_floating():
+        bits = x.to(tl.int64 if x.dtype.is_fp64() else tl.int32, bitcast=True)
+        last = row_sum(tl.where(is_last, bits, 0)).to(x.dtype, bitcast=True)
+    else:
+        last = row_sum(tl.where(is_last, x.to(tl.int64), 0)).to(x.dtype)
+    return tl.broadcast_to(last, x.shape)
+
+
 # Each `row_` function reduces a block of size [rows, columns] to [rows, 1], and keeps its dtype.
 
 
