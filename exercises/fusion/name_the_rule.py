@@ -9,7 +9,7 @@ too, so it has a buffer. Without compiling, predict what `why_not` says about `y
 |---|---|
 | `"scaled"` | `(y.t() * 2).sum(dim=1)` |
 | `"mirrored"` | `y + y.flip(1)` |
-| `"running"` | `y.cumsum(dim=1)`, which has no lowering |
+| `"running"` | `y.cumsum(dim=1)`, with an option that leaves `cumsum` to ATen |
 | `"ranked"` | `y - y.sort(dim=1).values`, and `sort` has no lowering |
 | `"cropped"` | `y[:16] * 2` |
 """

@@ -16,7 +16,7 @@ from ..ir.combining import State, trace_combine
 from ..ir.dtypes import computation_dtype, identity
 from ..ir.layout import TensorType
 from ..ir.scans import running_state, scanned
-from ..ir.symbols import ZERO, Index, hint, product
+from ..ir.symbols import ONE, ZERO, Index, hint, product
 from ..ir.tensors import TensorBox
 from ..ir.values import Combine, ReductionType, Value
 from .registry import Decline, aten, axis, pointwise_result, register_lowering, result_type
@@ -36,16 +36,15 @@ def _scan(
 ) -> TensorBox:
     """Scan along `dim`. `terms` is given an element and its position, and `finish` the state."""
     dim = axis(dim, x.ndim)
-    length = x.size[dim] if x.ndim else 1
-    if x.device.type != "cpu" and x.ndim and hint(length) > LONGEST_GPU_ROW:
-        if hint(product(x.size)) < ENOUGH_GPU_ROWS * hint(length):
-            raise Decline("it has a few long rows, which ATen shares out better")
+    length = x.size[dim] if x.ndim else ONE
+    has_few_rows = hint(product(x.size)) < ENOUGH_GPU_ROWS * hint(length)
+    if x.device.type == "cuda" and has_few_rows and hint(length) > LONGEST_GPU_ROW:
+        raise Decline("it has a few long rows, which ATen shares out better")
 
     def element(index: Index) -> Value:
         position = index[dim] if x.ndim else ZERO
-        state = running_state(
-            combine, terms(x.load(index), ops.index_expr(position)), position, length
-        )
+        term = terms(x.load(index), ops.index_expr(position))
+        state = running_state(combine, term, position, length)
         return ops.to_dtype(finish(state), result.dtype)
 
     if x.ndim == 0:

@@ -108,7 +108,7 @@ def global_names(table):
 
 PROGRAMS = {
     "words in comments": lambda x: x + 1,  # inf, nan, alias(, math. and helpers. are only words
-    "non-finite arguments": lambda x: F.pad(x.cumsum(0), (1, 1), value=math.nan).histc(3, -1, 1),
+    "non-finite arguments": lambda x: F.pad(x.digamma(), (1, 1), value=math.nan).histc(3, -1, 1),
     "non-finite constants": lambda x: x[:2, :2] @ torch.tensor([[math.inf, 1], [2, -math.inf]]),
     "views": lambda x: ((y := x.exp()).t(), y[1:]),
     "faults": lambda x: x[x[0].long()].bfloat16().amax(1),

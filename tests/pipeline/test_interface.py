@@ -89,11 +89,11 @@ def test_explain_shows_every_stage(args):
 
 
 def test_explain_takes_keywords_and_reports_fallbacks():
-    trace = minductor.explain(lambda x, *, k: x.cumsum(0) * k, torch.ones(3), kwargs={"k": 2})
-    assert trace.result.tolist() == [2, 4, 6]
+    trace = minductor.explain(lambda x, *, k: x.median() * k, torch.ones(3), kwargs={"k": 2})
+    assert trace.result.item() == 2
     (fallback,) = trace.graphs[0].fallbacks
-    assert (fallback.operator, fallback.reason) == ("aten.cumsum.default", "it has no lowering")
-    assert "cumsum" in fallback.origin.code
+    assert (fallback.operator, fallback.reason) == ("aten.median.default", "it has no lowering")
+    assert "median" in fallback.origin.code
 
 
 def test_explain_backward_leaves_gradients_alone():

@@ -17,7 +17,7 @@ WORKLOADS = runpy.run_path(str(BENCHMARKS / "workloads.py"))
 WORKLOADS |= runpy.run_path(str(BENCHMARKS / "more_workloads.py"))
 
 ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
-LIBRARY_CALLS = {"mm", "addmm", "bmm", "convolution", "cumsum", ATTENTION, f"{ATTENTION}_backward"}
+LIBRARY_CALLS = {"mm", "addmm", "bmm", "convolution", ATTENTION, f"{ATTENTION}_backward"}
 
 
 def test_a_small_gpt_trains_as_in_eager():

@@ -208,6 +208,42 @@ def test_programs_called_with_other_sizes(seed, target):
     assert kernels(trace) or expected["results"][-1].numel() == 0, source
 
 
+# Scans, among everything else.
+
+
+def with_scans(rng, values):
+    a, b = rng.choice(list(values)[-2:]), rng.choice(list(values))
+    d = rng.randrange(max(values[a].ndim, 1))
+    scans = [
+        f"{a}.cumsum({d})",
+        f"{a}.cumsum({d}) - {b}",
+        f"{a}.cumsum({d}).flip({d})",
+        f"{a}.flip({d}).cumsum({d}).flip({d})",
+        f"{a}.sign().cumprod({d})",
+        f"{a}.cummax({d}).values",
+        f"{a}.cummin({d}).indices.to({a}.dtype)",
+        f"{a}.cumsum_({d})",
+        f"{a}.copy_({a}.cumsum({d}).flip({d}))",
+    ]
+    return rng.choice(scans) if rng.random() < 0.4 else candidate(rng, values)
+
+
+@pytest.mark.parametrize("seed", seeds(quick=2, every=60))
+def test_programs_with_scans(seed, target):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    shape = [rng.choice([2, 3, 6, 6, 9, 17]) for _ in range(rng.randint(1, 3))]
+    args = arguments(shape, torch.float32)
+    source = grow(rng, [args], 7, with_scans)
+    program = defined(source)
+    options = {"target": target, "inlining": seed % 3 > 0, **(LOW_THRESHOLDS if seed % 2 else {})}
+    compiled = torch.compile(program, backend=minductor, options=options, dynamic=seed % 5 == 0)
+    with recording() as trace:
+        actual = observe(compiled, copy.deepcopy(args))
+    assert_same(actual, observe(program, copy.deepcopy(args)), source)
+    assert not any(name.startswith("cum") for name in fallbacks(trace)), source
+
+
 # Overlap: one program that writes to an input, called with windows on one piece of memory.
 
 

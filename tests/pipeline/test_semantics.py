@@ -10,7 +10,7 @@ import minductor
 CASES = [name.removeprefix("case_") for name in vars(semantics_cases) if name.startswith("case_")]
 
 # Library calls, views of raw memory, and operators whose result's size depends on data.
-LEFT_TO_ATEN = {"mm", "convolution", "cumsum", "as_strided", "as_strided_scatter", "view"}
+LEFT_TO_ATEN = {"mm", "convolution", "as_strided", "as_strided_scatter", "view"}
 LEFT_TO_ATEN_IF_UNBACKED = {"index", "_assert_scalar", "sym_constrain_range_for_size"}
 
 

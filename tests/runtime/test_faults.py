@@ -85,8 +85,8 @@ def test_a_source_that_is_too_small_is_not_read_past_its_end(function):
 
 
 def test_an_empty_intermediate_reaches_aten(target):
-    function = lambda x, y: ((x + 1).cumsum(0), (x * 2).t() @ (x - 1) + y)
-    check(function, torch.empty(0, 3), torch.ones(3), target=target, left_to_aten={"cumsum", "mm"})
+    function = lambda x, y: ((x + 1).digamma(), (x * 2).t() @ (x - 1) + y)
+    check(function, torch.empty(0, 3), torch.ones(3), target=target, left_to_aten={"digamma", "mm"})
 
 
 def test_indexing_a_tensor_that_turns_out_empty(target, data_dependent_capture):

@@ -72,7 +72,7 @@ def test_nests_that_share_nothing_can_be_forced_together():
     [
         (transposed, "same element"),
         (lambda x: (x.sum(0), x.sum(1)), "same loops"),
-        (lambda x: (lambda y: (y, y + torch.cumsum(y, 0)))(x.exp()), "no cycle"),
+        (lambda x: (lambda y: (y, y + y.digamma()))(x.exp()), "no cycle"),
     ],
 )
 def test_no_policy_waives_legality(policy, function, rule):
@@ -80,7 +80,7 @@ def test_no_policy_waives_legality(policy, function, rule):
         function,
         torch.randn(8, 8),
         fusion_policy=policy,
-        left_to_aten={"cumsum"} if rule == "no cycle" else (),
+        left_to_aten={"digamma"} if rule == "no cycle" else (),
     )
     first, second = kernels(trace)
     assert trace.why_not(first.name, second.name).rule == rule

@@ -48,12 +48,12 @@ def test_inlining_and_fusion_can_be_switched_off():
     [
         (lambda x: (y := x.exp(), y + y.t()), "writes buf0["),
         (lambda x: (x.sum(0), x.sum(1)), "they reduce along different dimensions"),
-        (lambda x: (y := x.exp(), y.cumsum(0) + y), "it would make a cycle"),
+        (lambda x: (y := x.exp(), y.digamma() + y), "it would make a cycle"),
         (lambda x: (y := x.exp(), y[1:] * 2), "their loops differ"),
     ],
 )
 def test_a_refusal_has_its_reason(function, reason):
-    aten = {"cumsum"} if "cycle" in reason else set()
+    aten = {"digamma"} if "cycle" in reason else set()
     trace = check(function, randn(12, 12), left_to_aten=aten)
     assert len(kernels(trace)) == 2
     assert any(reason in given for given in reasons(trace, "refuse"))

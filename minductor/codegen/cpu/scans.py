@@ -12,8 +12,8 @@ which has a state of its own. The lanes are combined at the end:
                                             for lane in range(16):
                                                 best = reduce(f, lanes[lane])
 
-A `scan` must take its terms in order. But it is *isolated* in a loop of its own, so that the work on
-either side of it can use vectors:
+A `scan` must take its terms in order. But it is *isolated* in a loop of its own, so that the work
+on either side of it can use vectors:
 
                                             for block in range(4):
     for r in range(256):                        for r in range(64):
@@ -162,11 +162,10 @@ def _in_groups(
     """
     group = loop_var("group", simplify(ceil_div(block.within.size, GROUP)))
     stores: list[Store] = []
+    so_far = loads(terms, GROUP * group)
     for offset in range(GROUP):
         place = GROUP * group + offset
-        if offset == 0:
-            so_far = loads(terms, place)
-        else:
+        if offset > 0:
             so_far = apply(combine, so_far, loads(terms, place))
         running = apply(combine, loads(state), so_far)
         stores += assign(results, running, place).stores

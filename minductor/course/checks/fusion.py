@@ -9,6 +9,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+from ...frontend.opaque import make_fallback
 from ...graph_trace import GraphTrace
 from ...ir.layout import Buffer
 from ...ir.program import buffers_in
@@ -22,6 +23,8 @@ from ..checking import compare, describe, exercise, require, samples
 from ..traffic import bytes_moved
 
 INTERPRETED = {"target": "interpreter"}
+CUMSUM = torch.ops.aten.cumsum.default
+CUMSUM_BY_ATEN: dict[str, Any] = {"lowerings": {CUMSUM: make_fallback(CUMSUM)}}
 SIZE = torch.Size([32, 48])  # of the matrices that a policy is tried on
 LEAST_SAVING = 0.5  # in matrices moved, for a policy to count as better than the default
 
@@ -48,7 +51,7 @@ def name_the_rule(rules: Any) -> str:
             y = x.exp()
             return y, step(y)
 
-        (trace,) = compare(function, [samples((32, 32))], options=INTERPRETED)
+        (trace,) = compare(function, [samples((32, 32))], options=INTERPRETED | CUMSUM_BY_ATEN)
         y, z = buffers_in(trace.graphs[0].stages["ir"].outputs)
         verdict = trace.why_not(y.name, z.name)
         require(
@@ -112,7 +115,7 @@ def makes_cycle(answer: Callable[..., Any]) -> str:
 
     with mock.patch.object(fusion, "can_fuse", can_fuse):
         for function in (_residual, _centred, _side_branch, _long_way_round):
-            compare(function, [(torch.rand(8, 8),)], options=INTERPRETED)
+            compare(function, [(torch.rand(8, 8),)], options=INTERPRETED | CUMSUM_BY_ATEN)
     cycles = verdicts.count(True)
     return f"The scheduler asked about {len(verdicts)} pairs, and you found {cycles} cycles."
 
