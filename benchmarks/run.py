@@ -13,6 +13,7 @@ from pathlib import Path
 
 import more_workloads
 import product_workloads
+import scan_workloads
 import torch
 import torch._inductor.config
 import workloads
@@ -26,6 +27,7 @@ import minductor
 WORKLOADS = {
     "kernel": (workloads, "kernel_"),
     "awkward": (more_workloads, "kernel_"),
+    "scan": (scan_workloads, "scan_"),
     "dynamic": (workloads, "kernel_"),
     "train": (workloads, "train_"),
     "tiny": (workloads, "tiny_"),

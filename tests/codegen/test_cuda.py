@@ -11,6 +11,7 @@ from unittest import mock
 import pytest
 import torch
 import torch.nn.functional as F
+from combining_programs import LOWERINGS, recurrence
 from lowering.test_operators import GENERATED, OPERATORS, Configuration, compare, samples
 from pipeline.test_semantics import CASES, run_case
 from small_gpt import GPT, train
@@ -48,6 +49,15 @@ def test_a_run_of_integers_does_not_mislead_the_compiler(name, device):
 def test_rows_that_are_longer_than_a_block(device):
     """Each pass reads what other threads wrote in the last, which is a race without a barrier."""
     check(lambda x: (x.sin() * 2).softmax(-1), torch.randn(300, 5000, device=device))
+
+
+@pytest.mark.parametrize(("size", "dim"), [((3, 50), 1), ((2, 1100), 1), ((40, 5), 0)])
+def test_scans_and_combine_functions(size, dim, device):
+    def function(x):
+        built_in = x.cumsum(dim), x.cummax(dim), x.logcumsumexp(dim)
+        return built_in, x.softmax(dim), recurrence(x.sigmoid() / 2, x, dim)
+
+    check(function, whole(*size).to(device), lowerings=LOWERINGS)
 
 
 @pytest.mark.parametrize("backend", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])

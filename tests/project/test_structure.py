@@ -164,8 +164,9 @@ PUBLIC_NAMES = {
     """,
     "minductor.extend": """
         BAD_INDEX Buffer Contraction Decline FloorDiv FusionPolicy Indirect KernelCode KernelPlan
-        Loop LoopBody LoopNest Max MemoryDep Min ModularIndexing PatternRewrite Pointwise Reduction
-        Refusal Store Target TensorBox Value View ZERO_DIVISION elementwise get_target index_text
+        Loop LoopBody LoopNest Max MemoryDep Min ModularIndexing MultiOutputReduction
+        PatternRewrite Pointwise Reduction Refusal Scan
+        Store Target TensorBox Value View ZERO_DIVISION elementwise get_target index_text
         known_equal known_le make_fallback ops raise_fault register_target result_type
     """,
     "minductor.extend:ops": """

@@ -32,6 +32,7 @@ from ...ir.values import LoopBody
 from ...scheduler.nests import iterations
 from ...scheduler.passes import MAX_ROW_ELEMENTS
 from ...scheduler.plan import KernelPlan, Step, loops_in, map_bodies, move_locals
+from ...scheduler.scans import has_scans
 from ..rewriting import Blocks, amount, applied, skipped
 from ..target import PlanRewrite
 from .config import CpuConfig
@@ -41,6 +42,7 @@ VECTOR = 8  # float32 elements in a vector of 256 bits
 CACHE_LINE = 16  # float32 elements in the 64 bytes that memory is fetched in
 MAX_COLUMN_LANES = 1024  # their accumulators must stay in the first-level cache
 MAX_ROW_LANES = 128  # fewer, since here the rows themselves must stay in it too
+SHORTEST_LONE_SCAN = 24  # a shorter row does not repay the extra loops that `scans.py` gives it
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ def choose_lanes(plan: KernelPlan, config: CpuConfig) -> LaneChoice:
         return LaneChoice(False, "it has no inner loop, so its last outer loop is innermost")
     for loop in inner:
         length = hint(loop.var.size)
-        if length == VECTOR or length >= 2 * VECTOR:
+        fills_vectors = length == VECTOR or length >= 2 * VECTOR
+        if fills_vectors and (length >= SHORTEST_LONE_SCAN or not has_scans(plan)):
             has = f"the loop over {loop.var.name} has {amount(loop.var.size, 'iteration')}"
             return LaneChoice(False, f"{has}, and fills vectors by itself")
     if hint(var.size) < CACHE_LINE:
