@@ -24,6 +24,7 @@ from ..options import Options
 from ..records import Decision
 from ..torch_internals.operators import OpOverload
 from .aliasing import base, mutates, sees_storage, written_by
+from .flex_attention import embed_mods
 from .graphs import FxGraph, describe_like, has_effect, is_random, layout_of, reveals_a_size
 from .in_place import update_in_place
 from .mutating_ops import call_on_copies
@@ -39,6 +40,7 @@ def run_passes(stage: FxGraph, options: Options, decisions: list[Decision]) -> F
     """Return a copy of the graph, after the user's passes and then ours."""
     stage = stage.copy()
     run_post_grad_passes(stage, options, decisions)
+    embed_mods(stage)
     if options.graph_passes:
         simplify(stage.graph, [fold_constants, *RULES, common_subexpressions()], decisions)
     remove_dead_code(stage.graph)

@@ -9,24 +9,34 @@ much of each key's *value* goes into the result:
 
 All this is repeated for each item of a batch, and each *head*. Here these are ordinary loop nests.
 `scheduler/attention.py` joins them into one kernel, just as it does when a user writes them out.
-Inductor leaves this operator to ATen, and has a template for `flex_attention` in `kernel/flex/`.
+Inductor leaves this operator to ATen, in `lowering.py`.
 """
 
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import torch
+from sympy import Expr
 from torch import fx
 
 from ..ir import ops
+from ..ir.layout import TensorType
 from ..ir.symbols import ONE, FloorDiv, Index
 from ..ir.tensors import Pointwise, Reduction, TensorBox
 from ..ir.values import ReductionType, Value
 from .choices import CANDIDATES, Candidate, Workload, layout_in_eager, size_hints
 from .fakes import Fakes
 from .pointwise import broadcast
-from .products import check_floats_of_one_dtype, contract, prepare_operand, require_broadcasts
+from .products import (
+    Factor,
+    check_floats_of_one_dtype,
+    contract,
+    prepare_operand,
+    require_broadcasts,
+)
 from .registry import Decline, aten, pointwise_result, require_le, require_size, result_type
 
 
@@ -42,13 +52,11 @@ def attention(
 ) -> list[TensorBox]:
     """Return the result, and the logarithm of each row's sum, which only training would use."""
     out_type, logsumexp_type = result_type()
-    batch, heads, _, width = query.size
+    batch, _, _, width = query.size
     _, key_heads, keys, _ = key.size
     require_size(key, [batch, key_heads, keys, width])
     require_size(value, key.size)
-    # Neighbouring heads may share their keys and values, which is *grouped-query* attention.
-    group = FloorDiv(heads, key_heads) if heads != key_heads else ONE
-    require_size(query, [batch, group * key_heads, *query.size[2:]])
+    group = heads_in_a_group(query, key)
     require_le(1, keys, "attention needs at least one key")
     for operand in (query, key, value):
         prepare_operand(operand)
@@ -70,31 +78,60 @@ def attention(
         factor = 1 / ops.sqrt(ops.index_expr(width, products.dtype))
     else:
         factor = ops.constant(scale, products.dtype)
-    scores = _scores(products, factor, attn_mask, is_causal)
-    largest = _reduce_rows("max", scores)
-
-    def shift(row: Index) -> Value:
-        # If every key is masked, eager gives zeros. To subtract -inf from -inf would give NaN.
-        return ops.where(ops.eq(largest.load(row), -math.inf), 0, largest.load(row))
-
-    weights = _stored(scores, lambda index: ops.exp(scores.load(index) - shift(index[:3])))
-    total = _reduce_rows("sum", weights)
-
-    def of_weight(index: Index, position: Index) -> Value:
-        return weights.load([*index[:3], *position])
-
-    mixed = contract(of_weight, of_value, query.size, [keys], [weights, value])
-
-    def divisor(row: Index) -> Value:
-        return ops.where(ops.eq(total.load(row), 0), 1, total.load(row))
-
-    def out(index: Index) -> Value:
-        return ops.to_dtype(mixed.load(index) * (1 / divisor(index[:3])), out_type.dtype)
+    softmax = Softmax(_scores(products, factor, attn_mask, is_causal))
+    out = softmax.mix(of_value, value, out_type)
 
     def logsumexp(row: Index) -> Value:
-        return ops.to_dtype(shift(row) + ops.log(divisor(row)), logsumexp_type.dtype)
+        return ops.to_dtype(softmax.logsumexp(row), logsumexp_type.dtype)
 
-    return [pointwise_result(out, out_type), pointwise_result(logsumexp, logsumexp_type)]
+    return [out, pointwise_result(logsumexp, logsumexp_type)]
+
+
+def heads_in_a_group(query: TensorBox, key: TensorBox) -> Expr:
+    """How many neighbouring heads share their keys and values, in *grouped-query* attention."""
+    batch, heads, *rest = query.size
+    key_heads = key.size[1]
+    group = FloorDiv(heads, key_heads) if heads != key_heads else ONE
+    require_size(query, [batch, group * key_heads, *rest])
+    return group
+
+
+class Softmax:
+    """The loops that turn each row of scores into weights, not yet divided by their total."""
+
+    def __init__(self, scores: TensorBox) -> None:
+        def weight(index: Index) -> Value:
+            return ops.exp(scores.load(index) - self.shift(index[:3]))
+
+        self.largest = _reduce_rows("max", scores)
+        self.weights = stored(scores, weight)
+        self.total = _reduce_rows("sum", self.weights)
+
+    def shift(self, row: Index) -> Value:
+        # If every key is masked, eager gives zeros. To subtract -inf from -inf would give NaN.
+        largest = self.largest.load(row)
+        return ops.where(ops.eq(largest, -math.inf), 0, largest)
+
+    def divisor(self, row: Index) -> Value:
+        total = self.total.load(row)
+        return ops.where(ops.eq(total, 0), 1, total)
+
+    def logsumexp(self, row: Index) -> Value:
+        return self.shift(row) + ops.log(self.divisor(row))
+
+    def mix(self, of_value: Factor, value: TensorBox, result: TensorType) -> TensorBox:
+        """Add up the values, each in proportion to its key's weight."""
+
+        def of_weight(index: Index, position: Index) -> Value:
+            return self.weights.load([*index[:3], *position])
+
+        keys = self.weights.size[3]
+        mixed = contract(of_weight, of_value, result.size, [keys], [self.weights, value])
+
+        def out(index: Index) -> Value:
+            return ops.to_dtype(mixed.load(index) * (1 / self.divisor(index[:3])), result.dtype)
+
+        return pointwise_result(out, result)
 
 
 def _scores(
@@ -113,12 +150,14 @@ def _scores(
             value = ops.where(ops.nonnegative(i - j), value, -math.inf)
         return value if load_mask is None else value + load_mask(index)
 
-    return _stored(products, score)
+    return stored(products, score)
 
 
-def _stored(like: TensorBox, inner_fn: Callable[[Index], Value]) -> TensorBox:
+def stored(
+    like: TensorBox, inner_fn: Callable[[Index], Value], dtype: torch.dtype | None = None
+) -> TensorBox:
     result = Pointwise.create(
-        device=like.device, dtype=like.dtype, inner_fn=inner_fn, ranges=like.size
+        device=like.device, dtype=dtype or like.dtype, inner_fn=inner_fn, ranges=like.size
     )
     result.origins = result.origins[-1:]
     result.realize("attention reads it twice")
@@ -158,7 +197,13 @@ def describe(node: fx.Node, fakes: Fakes) -> Workload:
         raise Decline("an operand is empty, or does not have 4 dimensions")
     if any(layout_in_eager(operand, fakes).stride[-1] != 1 for operand in (query, key, value)):
         raise Decline("eager assumes that the last dimension of each operand is contiguous")
-    (batch, heads, queries, width), (_, _, keys, _), _ = sizes
+    return replace(workload_of(node, fakes), is_causal=bool(settings[1:] and settings[1]))
+
+
+def workload_of(node: fx.Node, fakes: Fakes) -> Workload:
+    """Describe any attention whose first operands are its query and its key."""
+    batch, heads, queries, width = size_hints(node.args[0], fakes)
+    _, _, keys, _ = size_hints(node.args[1], fakes)
     result = node.meta["val"][0]
     return Workload(
         kind="attention",
@@ -170,7 +215,6 @@ def describe(node: fx.Node, fakes: Fakes) -> Workload:
         depth=width,
         converts_an_operand=False,
         node=node,
-        is_causal=bool(settings[1:] and settings[1]),
     )
 
 

@@ -46,6 +46,7 @@ class Workload:
     node: fx.Node = field(compare=False, repr=False)
     is_causal: bool = False  # of an attention: whether a query sees only the keys up to its own
     row_of_pixels: int = 1  # of a convolution: how many of a row lie side by side in its input
+    has_library_kernel: bool = True  # `flex_attention` has none, and runs as many ATen operators
 
     @property
     def multiplications(self) -> int:

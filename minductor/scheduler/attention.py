@@ -21,6 +21,7 @@ Inductor shares loops in this way in `OuterLoopFusedSchedulerNode`, though never
 """
 
 import itertools
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -28,10 +29,12 @@ import torch
 from sympy import Expr
 
 from ..ir.layout import Buffer, Layout
+from ..ir.program import ExternKernel
 from ..ir.simplify import simplify
 from ..ir.symbols import ZERO, LoopVar, hint, linear_terms, loop_var, variables
 from ..ir.values import LoopBody
-from ..records import Decision, unique_origins
+from ..records import Decision, Origin, unique_origins
+from ..torch_internals.flex import FLEX_ATTENTION, FLEX_ATTENTION_BACKWARD
 from .accesses import loops_used
 from .contractions import is_contraction, operands_of
 from .dependencies import DependencyGraph
@@ -82,7 +85,9 @@ def fuse_attention(
     """Join each three nests that make an attention, in place. Return a record for each "fuse"."""
     fusions: list[Fusion] = []
     for nest in graph.nodes:
-        if not isinstance(nest, LoopNest):
+        if isinstance(nest, ExternKernel):
+            if nest.operator in (FLEX_ATTENTION, FLEX_ATTENTION_BACKWARD):
+                _warn_of_memory(nest.origins[-1], nest.reason)
             continue
         parts = _attention_ending_in(graph, nest)
         if parts is None or not takes_attention(nest.device):
@@ -93,6 +98,8 @@ def fuse_attention(
             shared, aligned = _share_rows(first, second, third)
         except Refusal as refusal:
             log.append(Decision("refuse", (first.name, third.name), str(refusal), refusal.rule))
+            if _is_flex(first):
+                _warn_of_memory(_product_of(first), str(refusal))
             continue
         so_far = first
         for count in (2, 3):
@@ -102,6 +109,24 @@ def fuse_attention(
             fusions.append(AttentionFusion(joined.outer, (), joined.members, joined.parts))
             so_far = joined
     return fusions
+
+
+def _product_of(contraction: LoopNest) -> Origin:
+    """The FX node whose sum it is."""
+    return contraction.members[0].operation.origins[-1]
+
+
+def _is_flex(contraction: LoopNest) -> bool:
+    return _product_of(contraction).operator == FLEX_ATTENTION.name()
+
+
+def _warn_of_memory(unfused: Origin, reason: str) -> None:
+    """People call `flex_attention` to save memory, so they are told even if they read no trace."""
+    warnings.warn(
+        f"{unfused.operator} is not one kernel, so all its scores will be in memory at once: "
+        f"batch x heads x queries x keys of them. The reason is that {reason}.\n  {unfused}",
+        stacklevel=1,
+    )
 
 
 def _attention_ending_in(graph: DependencyGraph, third: LoopNest) -> list[LoopNest] | None:
@@ -158,7 +183,8 @@ def _share_rows(
     for part, own in ((first, keys[0]), (third, widths[0])):
         if all(own in loops_used(operand) for operand in operands_of(part)):
             raise Refusal(f"the rows of {part.name} run across its batch", RULE)
-    if max(hint(iterations(first.inner)), hint(widths[0].size)) > MAX_HEAD_WIDTH:
+    width = max(hint(iterations(first.inner)), hint(widths[0].size))
+    if width > MAX_HEAD_WIDTH and not _is_flex(first):  # which is called to save memory
         raise Refusal(f"its heads would be more than {MAX_HEAD_WIDTH} wide")
 
     first, third = _with_own_loop(first, keys[0], "j0"), _with_own_loop(third, widths[0], "j1")

@@ -53,6 +53,8 @@ class Rounding:
         generator = torch.Generator().manual_seed(0)
 
         def nudge(x: Tensor) -> Tensor:
+            if not x.is_floating_point():  # such as the positions that an attention's mask reads
+                return x
             noise = torch.randn(x.shape, generator=generator, device="cpu").to(x.device)
             factor = 1 + NUDGE * self.tolerance.relative(x.dtype) * noise.double()
             return x.clone().mul_(factor)
