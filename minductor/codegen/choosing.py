@@ -13,12 +13,14 @@ from ..options import Options
 from ..records import Timing
 from .autotuning import autotune
 from .target import Target
-from .targets import ByDevice
+from .targets import target_for
 
 
 def choose(target: Target, options: Options, workload: Workload, timings: list[Timing]) -> Choice:
     """Answer for one workload. Whatever is timed on the way is added to `timings`."""
-    target = _target_for(target, workload.device)
+    target = target_for(target, workload.device)
+    if not workload.has_library_kernel:
+        return _choose_with_no_rival(target, options, workload)
     is_offered = claims_contractions(target, workload.device)
     if workload.kind == "attention":  # unless it is one kernel, all its scores would need memory
         is_offered = options.fusion and fuses_attention(target, workload.device)
@@ -32,19 +34,24 @@ def choose(target: Target, options: Options, workload: Workload, timings: list[T
     return target._choose(workload)
 
 
+def _choose_with_no_rival(target: Target, options: Options, workload: Workload) -> Choice:
+    """Generate a `flex_attention` of any size, if it can be one kernel."""
+    if not fuses_attention(target, workload.device):
+        return Choice(False, "its target cannot make an attention one kernel")
+    if not options.fusion:
+        return Choice(False, "the `fusion` option is off")
+    if options.contractions == "aten":
+        return Choice(False, "the `contractions` option is 'aten'")
+    return Choice(True, "ATen has no kernel for it, and would hold all its scores")
+
+
 def claims_contractions(target: Target, device: torch.device) -> bool:
     """Whether the target for this device is offered matrix products."""
-    target = _target_for(target, device)
+    target = target_for(target, device)
     # Any object with the right three methods can be a target. It may pass on what else it is asked.
     return isinstance(target, Target) and target.claims_contractions
 
 
 def fuses_attention(target: Target, device: torch.device) -> bool:
     """Whether the kernels on this device may be whole attentions."""
-    return claims_contractions(target, device) and _target_for(target, device)._fuses_attention
-
-
-def _target_for(target: Target, device: torch.device) -> Target:
-    while isinstance(target, ByDevice) and device.type in target.targets:
-        target = target.targets[device.type]
-    return target
+    return claims_contractions(target, device) and target_for(target, device)._fuses_attention

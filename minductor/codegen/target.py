@@ -3,17 +3,21 @@
 Inductor's counterpart is `BaseScheduling`, in `scheduler.py`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from ..ir.dtypes import SUPPORTED
+from ..ir.instructions import Instruction
 from ..ir.lines import Line
 from ..lowering.choices import Choice, Workload
 from ..options import Options
 from ..scheduler.plan import KernelPlan
+
+# Makes a tensor of this size, strides, dtype and device, with whatever its memory happens to hold.
+Allocator = Callable[[Sequence[int], Sequence[int], torch.dtype, torch.device], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,10 @@ class Target:
     # Set it to True to be given matrix products too, each as a plan with its epilogue.
     claims_contractions = False
     _fuses_attention: bool = False  # whether a plan may also be a whole attention
+    # The instructions that its plans may hold. Any other is replaced by its definition.
+    native_instructions: Collection[Instruction] = ()
+    # Define this as a method, to supply the memory for the wrapper's buffers.
+    allocate_buffer: Allocator | None = None
 
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
         """Whether its kernels can use such tensors. Operators on any others are left to ATen."""

@@ -3,11 +3,12 @@
 Inductor keeps its table in `codegen/common.py`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 
 from ..errors import OptionError
+from ..ir.instructions import Instruction
 from ..options import Options, check_target
 from ..scheduler.plan import KernelPlan
 from .cpu import NumbaTarget
@@ -54,6 +55,19 @@ def get_target(target: str | Target | Mapping[str, str | Target]) -> Target:
 def register_target(device_type: str, target: str | Target) -> None:
     """From now on, `target="auto"` gives the kernels on this type of device to `target`."""
     BY_DEVICE[_device_type(device_type)] = get_target(target)
+
+
+def target_for(target: Target, device: torch.device) -> Target:
+    """The one target that would be given a kernel on this device."""
+    while isinstance(target, ByDevice) and device.type in target.targets:
+        target = target.targets[device.type]
+    return target
+
+
+def native_instructions(target: Target, device: torch.device) -> Collection[Instruction]:
+    """The instructions that the kernels on this device may use."""
+    target = target_for(target, device)
+    return target.native_instructions if isinstance(target, Target) else ()
 
 
 def _device_type(name: str) -> str:

@@ -16,8 +16,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..codegen.allocators import allocator_for
 from ..codegen.choosing import claims_contractions
 from ..codegen.target import KernelCode, Target
+from ..codegen.targets import native_instructions
 from ..ir.layout import Buffer
 from ..options import Options
 from ..runtime.tensors import elements_spanned
@@ -43,6 +45,8 @@ class Guarded(Target):
     ) -> None:
         self.target, self.announce = target, announce
         self.claims_contractions = claims_contractions(target, device)
+        self.native_instructions = native_instructions(target, device)
+        self.allocate_buffer = allocator_for(target, device)
         self.plans: list[KernelPlan] = []
         self.sources: list[str] = []
         self.launches = 0

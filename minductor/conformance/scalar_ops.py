@@ -124,14 +124,14 @@ class FormulaCase:
 def _problem(formulas: Sequence[Formula], target: Guarded, device: torch.device) -> str:
     """Say what goes wrong when the formulas share a kernel. It is empty if nothing does."""
     try:
-        for formula, actual in zip(formulas, _compute(formulas, target, device), strict=True):
+        for formula, actual in zip(formulas, compute(formulas, target, device), strict=True):
             formula.check(actual)
     except Exception as error:
         return explained(error)
     return ""
 
 
-def _compute(formulas: Sequence[Formula], target: Guarded, device: torch.device) -> list[Tensor]:
+def compute(formulas: Sequence[Formula], target: Guarded, device: torch.device) -> list[Tensor]:
     """Run one kernel that has a store for each formula. Short operands are repeated to fit.
 
     For `add` and `exp`, the kernel is:

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
+from ..codegen.choosing import claims_contractions
 from ..codegen.target import Target
-from . import contractions
+from ..codegen.targets import native_instructions
+from . import contractions, instructions
 from .guarding import Guarded
 from .programs import PROGRAMS
 from .report import Result
@@ -29,13 +31,24 @@ GROUPS = (
     "large",
     "backward",
 )
-# A target that claims contractions has one more group.
-ALL_GROUPS = (*GROUPS, contractions.GROUP)
+# A target that claims contractions has one more group, and so has one with instructions of its own.
+ALL_GROUPS = (*GROUPS, contractions.GROUP, instructions.GROUP)
+
+
+def groups_for(target: Target, device: torch.device) -> list[str]:
+    """The groups that apply to a target."""
+    groups = list(GROUPS)
+    if claims_contractions(target, device):
+        groups.append(contractions.GROUP)
+    if native_instructions(target, device):
+        groups.append(instructions.GROUP)
+    return groups
 
 
 def select(names: Sequence[str]) -> list[Case]:
     """Find the cases that `names` asks for. A name is a "group" or a "group/case"."""
     cases: list[Case] = [*PROGRAMS, *formula_cases(), *contractions.CONTRACTIONS]
+    cases.append(instructions.InstructionsCase())
     cases.sort(key=lambda case: ALL_GROUPS.index(_group(case.name)))
     if not names:
         raise ValueError(f"name at least one group or case; the groups are {list(ALL_GROUPS)}")

@@ -7,7 +7,8 @@ an integer formula of the loop variables.
 
 The operands of an op have one dtype, and a change of dtype is an explicit `to_dtype`. A Python
 number takes the dtype of the value beside it. To add an op, declare it here and give each target
-its spelling. Inductor's list is `OpsHandler`, in `ops_handler.py`.
+its spelling. A user adds one with `instructions.py`. Inductor's list is `OpsHandler`, in
+`ops_handler.py`.
 """
 
 from collections.abc import Callable, Mapping
@@ -65,7 +66,7 @@ class ScalarOp:
     result: torch.dtype | None  # None if it is the dtype of the operands
 
     def __call__(self, *operands: Operand) -> Value:
-        values = _same_dtype(self.name, operands)
+        values = same_dtype(self.name, operands)
         if len(values) != self.arity:
             raise TypeError(f"ops.{self.name} takes {self.arity} operands, not {len(values)}")
         if values[0].dtype not in self.dtypes:
@@ -175,7 +176,7 @@ def where(condition: Value, a: Operand, b: Operand) -> Value:
     """Choose between two values. Both are computed: see `masked` for loads that must not happen."""
     if condition.dtype != torch.bool:
         raise TypeError(f"ops.where needs a bool condition, not {condition.dtype}")
-    first, second = _same_dtype("where", (a, b))
+    first, second = same_dtype("where", (a, b))
     return make("where", first.dtype, condition, first, second)
 
 
@@ -239,7 +240,7 @@ def under_mask(mask: Value, value: Value) -> Value:
     return value
 
 
-def _same_dtype(name: str, operands: tuple[Operand, ...]) -> list[Value]:
+def same_dtype(name: str, operands: tuple[Operand, ...]) -> list[Value]:
     """Check that the operands of `ops.name` have one dtype, and make its numbers constants."""
     for operand in operands:
         if not isinstance(operand, Value | int | float):
