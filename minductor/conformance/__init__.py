@@ -5,8 +5,9 @@
 A *target* is what turns the compiler's plans for kernels into code that runs. A *case* is one test
 of it, and cases that need the same things of a target form a *group*.
 
-`programs`, `scalar_ops` and `contractions` hold the cases, `running` compares one with eager,
-`guarding` watches the memory round each kernel, and `isolation` moves it all to another process.
+`programs`, `scalar_ops`, `contractions` and `instructions` hold the cases, `running` compares one
+with eager, `guarding` watches the memory round each kernel, and `isolation` moves it all to another
+process. `operators` finds what a new device needs besides its target.
 Inductor's nearest counterpart is `CommonTemplate`, in its own tests, which each backend inherits.
 """
 
@@ -15,14 +16,14 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from ..codegen.choosing import claims_contractions
 from ..codegen.target import Target
 from ..codegen.targets import get_target
 from ..progress import in_notebook
+from .operators import missing_operators
 from .report import Report, Result
-from .suite import ALL_GROUPS, GROUPS, run_cases, select
+from .suite import GROUPS, groups_for, run_cases, select
 
-__all__ = ["GROUPS", "Report", "Result", "check_target"]
+__all__ = ["GROUPS", "Report", "Result", "check_target", "missing_operators"]
 
 MOST_SECONDS = 1e6  # the timer that stops a case cannot count to infinity
 
@@ -39,13 +40,13 @@ def check_target(
     """Run small programs through `target` on `device`, and compare them with eager on the CPU.
 
     `only` names groups, or single cases as "group/case". By default it is `GROUPS`, and also
-    "contractions" for a target that claims them. With `isolate`, the cases run in another
-    process, so that a crash, or a case that takes more than `seconds`, is a failure like any
-    other. That needs cloudpickle. By default it is done in a notebook that has cloudpickle.
+    "contractions" and "instructions" for a target that has them. With `isolate`, the cases run in
+    another process, so that a crash, or a case that takes more than `seconds`, is a failure like
+    any other. That needs cloudpickle. By default it is done in a notebook that has cloudpickle.
     """
     resolved, device = get_target(target), torch.device(device)
     if only is None:
-        only = ALL_GROUPS if claims_contractions(resolved, device) else GROUPS
+        only = groups_for(resolved, device)
     cases = select([only] if isinstance(only, str) else list(only))
     if not 0 < seconds < MOST_SECONDS:
         raise ValueError(f"seconds must be a positive number below a million, not {seconds!r}")

@@ -49,7 +49,7 @@ def require_support(target: Guarded, device: torch.device, tensors: Iterable[Ten
 
 def judge(case: Case, target: Guarded, device: torch.device) -> Result:
     try:
-        with _seeded():
+        with seeded():
             case.run(target, device)
         if not target.launches:
             raise Failure("none of the target's kernels ran")
@@ -65,7 +65,7 @@ def judge(case: Case, target: Guarded, device: torch.device) -> Result:
 
 
 @contextlib.contextmanager
-def _seeded() -> Iterator[None]:
+def seeded() -> Iterator[None]:
     """Give every case the same random numbers and modes, and then restore the caller's."""
     state = torch.default_generator.get_state()
     torch.default_generator.manual_seed(0)

@@ -13,19 +13,33 @@ from typing import Any
 
 import torch
 
+from ..torch_internals.tensors import storage_id
+from .host import is_new_device
+
 
 def copy_written(inputs: Sequence[Any], is_written: Sequence[bool]) -> list[Any]:
     """Return the inputs, with a copy in place of each one that a run may write to.
 
     Copies share memory with each other wherever their originals do.
     """
-    copies: dict[int, Any] = {}  # one table for all, so that each storage is copied once
+    copies: dict[Any, Any] = {}  # one table for all, so that each storage is copied once
     safe = []
     for x, needs_copy in zip(inputs, is_written, strict=True):
         if isinstance(x, torch.Tensor):
             x = x.detach()  # `deepcopy` refuses a tensor that autograd has computed
-        safe.append(copy.deepcopy(x, copies) if needs_copy else x)
+        safe.append(_copy(x, copies) if needs_copy else x)
     return safe
+
+
+def _copy(x: Any, copies: dict[Any, Any]) -> Any:
+    if not isinstance(x, torch.Tensor) or not is_new_device(x.device):
+        return copy.deepcopy(x, copies)
+    # `deepcopy` asks the device's C++ allocator for a storage, and crashes if there is none.
+    storage = x.untyped_storage()
+    key = storage_id(storage), x.dtype
+    if key not in copies:
+        copies[key] = x.as_strided([storage.nbytes() // x.itemsize], [1], 0).clone()
+    return copies[key].as_strided(x.shape, x.stride(), x.storage_offset())
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ accuracy minifier, in `torch/_dynamo/repro/`, shrinks a graph that Inductor gets
 no stage.
 """
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,9 +19,10 @@ from ...codegen.targets import get_target
 from ...compile_fx import capture_graphs, compile_graph
 from ...errors import CompileError
 from ...frontend.capture import CompiledGraph
-from ...frontend.graphs import FxGraph
+from ...frontend.graphs import FxGraph, example_value
 from ...graph_trace import GraphTrace
 from ...options import Options, parse_options
+from ..host import HostFallback, devices_in, is_new_device
 from ..isolation import compiled_afresh, require_graphs, run_backward
 from .eager import placeholders, run_in_eager, safe_arguments
 from .graphs import check_decompositions, check_rewrite
@@ -74,7 +76,7 @@ class Search:
             _record_stages(decomposed, options, trace)
 
             def check_and_run(args: list[Any]) -> Any:
-                with torch.no_grad():
+                with torch.no_grad(), _with_every_operator(decomposed):
                     if self.found is None:
                         self.check(trace, args, primals, options)
                     return run_in_eager(decomposed, args)
@@ -86,7 +88,8 @@ class Search:
         def call(*args: Any) -> Any:
             if self.found is None and options.pre_grad_passes:
                 edited = FxGraph.of(module)
-                self.found = check_rewrite("aten", captured, edited, list(args), self.tolerance)
+                with _with_every_operator(captured):
+                    self.found = check_rewrite("aten", captured, edited, list(args), self.tolerance)
             return traced(*args)
 
         return call
@@ -111,6 +114,12 @@ class Search:
         )
         if found is not None:
             self.found = replace(found, kind=trace.kind)
+
+
+def _with_every_operator(stage: FxGraph) -> contextlib.AbstractContextManager[Any]:
+    """A block in which eager can run the graph, even on a new device that lacks its operators."""
+    devices = devices_in([example_value(node) for node in stage.graph.nodes])
+    return HostFallback() if any(map(is_new_device, devices)) else contextlib.nullcontext()
 
 
 def _record_stages(decomposed: FxGraph, options: Options, trace: GraphTrace) -> None:

@@ -22,7 +22,7 @@ from torch import Tensor, fx
 
 from ...codegen.choosing import choose, fuses_attention
 from ...codegen.interpreter import InterpreterTarget
-from ...codegen.target import Target
+from ...codegen.target import KernelCode, Target
 from ...codegen.targets import get_target
 from ...compile_fx import compile_graph
 from ...errors import blame
@@ -31,12 +31,15 @@ from ...frontend.capture import CompiledGraph
 from ...frontend.graphs import FxGraph, add_call, origin
 from ...frontend.passes import remove_dead_code
 from ...graph_trace import GraphTrace, Stages
+from ...ir.dtypes import SUPPORTED
 from ...lowering.choices import Chooser
 from ...lowering.graph import lower
 from ...options import Options
 from ...records import GraphKind
-from ...scheduler.plan import bodies
+from ...scheduler.plan import KernelPlan, bodies
 from ...scheduler.schedule import Schedule
+from ...torch_internals.pytrees import tree_map_only
+from ..host import HOST, copy_to, memory_of
 from .eager import (
     is_uninitialised,
     last_writers,
@@ -75,13 +78,27 @@ class Interpreting(InterpreterTarget):
     def __init__(self, target: Target) -> None:
         self.target = target
         self.claims_contractions = True
-        self._fuses_attention = fuses_attention(target, torch.device("cpu"))
+        self._fuses_attention = fuses_attention(target, HOST)
 
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
-        return super().supports(device, dtype) and self.target.supports(device, dtype)
+        return dtype in SUPPORTED and self.target.supports(device, dtype)
 
     def workers(self, device: torch.device) -> int:
         return self.target.workers(device)
+
+    def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
+        code = super().emit(plan, options)
+        if plan.device == HOST:
+            return code
+
+        def run_on_copies(*arguments: Any) -> None:  # NumPy can read only the CPU's memory
+            copies = tree_map_only(Tensor, lambda x: copy_to(x, HOST), arguments)
+            code.objects[plan.name](*copies)
+            for buffer, tensor, copy in zip(plan.buffers, arguments, copies, strict=False):
+                if buffer in plan.writes:
+                    memory_of(tensor).copy_(memory_of(copy))
+
+        return KernelCode.calling(run_on_copies, plan, listing=repr(plan))
 
 
 @dataclass
