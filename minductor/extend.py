@@ -10,6 +10,7 @@ from .frontend.opaque import make_fallback
 from .frontend.patterns import PatternRewrite
 from .ir import ops
 from .ir.bounds import known_equal, known_le
+from .ir.instructions import Instruction
 from .ir.layout import Buffer
 from .ir.scans import MultiOutputReduction, Scan
 from .ir.symbols import FloorDiv, Max, Min, ModularIndexing, index_text
@@ -60,6 +61,7 @@ __all__ = [  # noqa: RUF022 (they are in the order of the pipeline)
     "ZERO_DIVISION",
     "Buffer",
     "Contraction",
+    "Instruction",
     "KernelCode",
     "KernelPlan",
     "Loop",

@@ -62,6 +62,9 @@ class Target:
     # Set it to True to be given matrix products too, each as a plan with its epilogue.
     claims_contractions = False
     _fuses_attention: bool = False  # whether a plan may also be a whole attention
+    # Set it to True to be given scans too. Their loops must run in order.
+    claims_scans = False
+    _orders_scans: bool = False  # whether they come as `scan` and `reduce` ops, not plain loops
     # The instructions that its plans may hold. Any other is replaced by its definition.
     native_instructions: Collection[Instruction] = ()
     # Define this as a method, to supply the memory for the wrapper's buffers.

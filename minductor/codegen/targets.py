@@ -34,10 +34,10 @@ class ByDevice(Target):
 
 
 NAMED = {"numba": NumbaTarget(), "triton": TritonTarget(), "interpreter": InterpreterTarget()}
-# The instances claim contractions, and not their classes. A user's subclass may have been written
-# for plans of other kinds, and must claim them for itself.
+# The instances claim contractions and scans, and not their classes. A user's subclass may have been
+# written for plans of other kinds, and must claim them for itself.
 for _target in NAMED.values():
-    _target.claims_contractions = True
+    _target.claims_contractions = _target.claims_scans = _target._orders_scans = True
 BY_DEVICE = {"cpu": NAMED["numba"], "cuda": NAMED["triton"]}
 
 
@@ -62,6 +62,17 @@ def target_for(target: Target, device: torch.device) -> Target:
     while isinstance(target, ByDevice) and device.type in target.targets:
         target = target.targets[device.type]
     return target
+
+
+def claims_scans(target: Target, device: torch.device) -> bool:
+    """Whether the target for this device is given scans, and reductions by a combine function."""
+    target = target_for(target, device)
+    return isinstance(target, Target) and target.claims_scans
+
+
+def orders_scans(target: Target, device: torch.device) -> bool:
+    """Whether it also chooses the order of their terms for itself."""
+    return claims_scans(target, device) and target_for(target, device)._orders_scans
 
 
 def native_instructions(target: Target, device: torch.device) -> Collection[Instruction]:

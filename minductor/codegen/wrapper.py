@@ -21,9 +21,12 @@ from ..records import GraphKind, Origin
 from ..scheduler.memory import addressed_buffers
 from ..scheduler.plan import KernelPlan
 from ..scheduler.schedule import Schedule
+from .allocators import allocator_for
+from .instructions import expand_instructions
 from .kernel import Kernel
 from .module import Module, print_module
 from .target import KernelCode, Target
+from .targets import native_instructions
 from .wrapper_ir import (
     AllocateLine,
     AllocFromPoolLine,
@@ -64,7 +67,8 @@ class WrapperWriter:
         lines += self.size_checks(after=None)
         if self.kind == "backward":  # Dynamo guards the inputs of the other kinds
             lines += [ConformLine(b) for b in buffers_in(program.inputs) if b in self.addressed]
-        if memory.pool.offsets:
+        has_pool = any(not allocator_for(self.target, b.device) for b in memory.pool.offsets)
+        if has_pool:
             lines.append(TakePoolLine(memory.pool.size))
         for position, task in enumerate(self.schedule.tasks):
             for buffer in memory.allocate[position]:
@@ -76,9 +80,9 @@ class WrapperWriter:
                 lines += self.size_checks(after=task)
             if memory.free[position]:
                 lines.append(FreeLine(tuple(memory.free[position])))
-        if memory.pool.offsets:
+        if has_pool:
             lines.append(KeepPoolLine())
-        lines += [AllocateLine(buffer, ()) for buffer in self.empty_outputs()]
+        lines += [self.allocate(buffer, ()) for buffer in self.empty_outputs()]
         lines.append(ReturnLine())
         return lines
 
@@ -89,12 +93,15 @@ class WrapperWriter:
         reuses, pool = self.schedule.memory.reuses, self.schedule.memory.pool
         if buffer in reuses:
             return ReuseLine(buffer, reuses[buffer], origins)
+        if allocator := allocator_for(self.target, buffer.device):
+            return AllocateLine(buffer, origins, allocator)
         if buffer in pool.offsets:
             return AllocFromPoolLine(buffer, pool.offsets[buffer], origins)
         return AllocateLine(buffer, origins)
 
     def kernel_call(self, plan: KernelPlan) -> KernelCallLine:
         with blame("code generation", *plan.origins):
+            plan = expand_instructions(plan, native_instructions(self.target, plan.device))
             code = self.target.emit(plan, self.program.options)
             if not isinstance(code, KernelCode):
                 raise TypeError(f"a target's emit must return a KernelCode, not {code!r}")

@@ -15,6 +15,7 @@ from ..ir.program import ExternKernel, SizeCheck
 from ..records import GraphKind, Origin
 from ..scheduler.schedule import Schedule
 from .kernel import Kernel
+from .target import Allocator
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class AllocateLine:
 
     buffer: Buffer
     origins: tuple[Origin, ...]  # of the task that will fill it
+    allocator: Allocator | None = None  # the target's own, to call in place of `empty_cpu`
 
 
 @dataclass(frozen=True)

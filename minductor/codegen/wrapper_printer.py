@@ -60,6 +60,11 @@ class WrapperPrinter:
                 return [Line(self.runtime_call("require", check.condition, repr(check.message)))]
             case ConformLine(buffer):
                 return [Line(f"{buffer.name} = {self.conformed(buffer, buffer.name)}")]
+            case AllocateLine(buffer, origins, allocator) if allocator:
+                name, device = f"allocate_{buffer.device.type}", self.argument(buffer.device)
+                self.objects[name] = allocator
+                memory = f"{name}({layout_text(buffer.layout)}, {buffer.dtype}, {device})"
+                return [Line(f"{buffer.name} = {memory}", within=nodes_of(origins))]
             case AllocateLine(buffer, origins):
                 return [Line(f"{buffer.name} = {self.empty(buffer)}", within=nodes_of(origins))]
             case TakePoolLine(size):

@@ -5,9 +5,9 @@
 A *target* is what turns the compiler's plans for kernels into code that runs. A *case* is one test
 of it, and cases that need the same things of a target form a *group*.
 
-`programs`, `scalar_ops`, `contractions` and `instructions` hold the cases, `running` compares one
-with eager, `guarding` watches the memory round each kernel, and `isolation` moves it all to another
-process. `operators` finds what a new device needs besides its target.
+`programs`, `scalar_ops`, `contractions`, `scans` and `instructions` hold the cases, `running`
+compares one with eager, `guarding` watches the memory round each kernel, and `isolation` moves it
+all to another process. `operators` finds what a new device needs besides its target.
 Inductor's nearest counterpart is `CommonTemplate`, in its own tests, which each backend inherits.
 """
 
@@ -40,9 +40,9 @@ def check_target(
     """Run small programs through `target` on `device`, and compare them with eager on the CPU.
 
     `only` names groups, or single cases as "group/case". By default it is `GROUPS`, and also
-    "contractions" and "instructions" for a target that has them. With `isolate`, the cases run in
-    another process, so that a crash, or a case that takes more than `seconds`, is a failure like
-    any other. That needs cloudpickle. By default it is done in a notebook that has cloudpickle.
+    "contractions", "scans" and "instructions" for a target that has them. With `isolate`, the cases
+    run in another process, so that a crash, or a case that takes more than `seconds`, is a failure
+    like any other. That needs cloudpickle. By default it is done in a notebook that has it.
     """
     resolved, device = get_target(target), torch.device(device)
     if only is None:

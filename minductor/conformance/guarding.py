@@ -19,7 +19,7 @@ from torch import Tensor
 from ..codegen.allocators import allocator_for
 from ..codegen.choosing import claims_contractions
 from ..codegen.target import KernelCode, Target
-from ..codegen.targets import native_instructions
+from ..codegen.targets import claims_scans, native_instructions, orders_scans
 from ..ir.layout import Buffer
 from ..options import Options
 from ..runtime.tensors import elements_spanned
@@ -45,6 +45,8 @@ class Guarded(Target):
     ) -> None:
         self.target, self.announce = target, announce
         self.claims_contractions = claims_contractions(target, device)
+        self.claims_scans = claims_scans(target, device)
+        self._orders_scans = orders_scans(target, device)
         self.native_instructions = native_instructions(target, device)
         self.allocate_buffer = allocator_for(target, device)
         self.plans: list[KernelPlan] = []

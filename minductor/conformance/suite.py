@@ -6,8 +6,8 @@ import torch
 
 from ..codegen.choosing import claims_contractions
 from ..codegen.target import Target
-from ..codegen.targets import native_instructions
-from . import contractions, instructions
+from ..codegen.targets import claims_scans, native_instructions
+from . import contractions, instructions, scans
 from .guarding import Guarded
 from .programs import PROGRAMS
 from .report import Result
@@ -31,8 +31,8 @@ GROUPS = (
     "large",
     "backward",
 )
-# A target that claims contractions has one more group, and so has one with instructions of its own.
-ALL_GROUPS = (*GROUPS, contractions.GROUP, instructions.GROUP)
+# The other groups are only for a target that asks for what they test.
+ALL_GROUPS = (*GROUPS, contractions.GROUP, scans.GROUP, instructions.GROUP)
 
 
 def groups_for(target: Target, device: torch.device) -> list[str]:
@@ -40,6 +40,8 @@ def groups_for(target: Target, device: torch.device) -> list[str]:
     groups = list(GROUPS)
     if claims_contractions(target, device):
         groups.append(contractions.GROUP)
+    if claims_scans(target, device):
+        groups.append(scans.GROUP)
     if native_instructions(target, device):
         groups.append(instructions.GROUP)
     return groups
@@ -48,7 +50,7 @@ def groups_for(target: Target, device: torch.device) -> list[str]:
 def select(names: Sequence[str]) -> list[Case]:
     """Find the cases that `names` asks for. A name is a "group" or a "group/case"."""
     cases: list[Case] = [*PROGRAMS, *formula_cases(), *contractions.CONTRACTIONS]
-    cases.append(instructions.InstructionsCase())
+    cases += [*scans.SCANS, instructions.InstructionsCase()]
     cases.sort(key=lambda case: ALL_GROUPS.index(_group(case.name)))
     if not names:
         raise ValueError(f"name at least one group or case; the groups are {list(ALL_GROUPS)}")

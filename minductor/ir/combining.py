@@ -21,6 +21,7 @@ from sympy import Expr
 
 from . import ops
 from .dtypes import HALVES, SUPPORTED
+from .instructions import Instruction
 from .layout import Buffer, Layout
 from .printer import identifier
 from .provenance import on_behalf_of
@@ -45,6 +46,8 @@ def trace_combine(
     earlier, later = _variables("a", dtypes), _variables("b", dtypes)
     results = checked_state(combine_fn(loads(earlier), loads(later)), dtypes, "combine_fn")
     body = assign(earlier, results)
+    while any(isinstance(value.detail, Instruction) for value in body.values):
+        body = ops.rewrite(body, {}, _by_definition)  # no target looks for instructions in here
     for value in body.values:
         is_argument = value.op == "load" and value.buffer in earlier + later
         if not is_argument and (value.index is not None or value.op in ("check", "host_scalar")):
@@ -55,6 +58,10 @@ def trace_combine(
     name = identifier(getattr(combine_fn, "__name__", "combine")).strip("_")
     start = tuple(map(ops.constant, identity, dtypes))
     return Combine("combine" if name == "lambda" else name, earlier, later, body, start)
+
+
+def _by_definition(value: Value) -> Value:
+    return value.detail.definition(*value.args) if isinstance(value.detail, Instruction) else value
 
 
 def checked_state(state: object, dtypes: Sequence[torch.dtype], function: str) -> State:

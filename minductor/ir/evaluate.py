@@ -22,10 +22,12 @@ import torch
 from sympy import Expr
 
 from ..runtime import numpy_math
+from . import ops
 from .dtypes import FLOATS, HALVES, dtype_name
+from .instructions import Instruction
 from .layout import Buffer
-from .symbols import Max, Min, Var
-from .values import Combine, Indirect, LoopBody, Store, Value
+from .symbols import ZERO, Max, Min, Var
+from .values import Combine, Indirect, LoopBody, Store, Value, in_order
 
 Array = Any  # a NumPy array, or one of NumPy's scalars
 
@@ -172,6 +174,9 @@ class Iterations:
                 return args[0].view(numpy_dtype(value.dtype))
             case "scan" | "reduce":
                 return self.combine_terms(value, args)
+        if isinstance(value.detail, Instruction):  # it means whatever its definition does
+            operands, result = value.detail.formula(value.args[0].dtype)
+            return _evaluate_formulas([result], dict(zip(operands, args, strict=True)))[0]
         if value.op in SPELLINGS:
             return SPELLINGS[value.op](*args)
         return numpy_math.apply(value.op, *args)
@@ -254,12 +259,17 @@ class Iterations:
 
 def apply_combine(combine: Combine, earlier: list[Array], later: list[Array]) -> list[Array]:
     """Join two states, whose components are arrays."""
-    arguments = dict(zip(combine.earlier + combine.later, earlier + later, strict=True))
+    arguments = [ops.load(variable, ZERO) for variable in combine.earlier + combine.later]
+    results = [store.value for store in combine.body.stores]
+    return _evaluate_formulas(results, dict(zip(arguments, earlier + later, strict=True)))
+
+
+def _evaluate_formulas(formulas: list[Value], given: Mapping[Value, Array]) -> list[Array]:
+    """Evaluate formulas that only do arithmetic on some `given` values."""
     state = Iterations(memory={}, offsets={}, scalars={}, active=np.array(True))
+    known = dict(given)
     with np.errstate(all="ignore"):
-        for value in combine.body.values:
-            args = [state.values[arg] for arg in value.args]
-            is_argument = value.op == "load"
-            computed = arguments[value.buffer] if is_argument else state.compute(value, args)
-            state.values[value] = np.asarray(computed)
-    return [state.values[store.value] for store in combine.body.stores]
+        for value in in_order(formulas):
+            if value not in known:
+                known[value] = np.asarray(state.compute(value, [known[x] for x in value.args]))
+    return [known[value] for value in formulas]

@@ -23,7 +23,7 @@ from .values import Value, in_order
 
 # The ops that are not in `SCALAR_OPS`. A definition may use only the first four.
 ARITHMETIC = ("constant", "where", "to_dtype", "bitcast")
-NOT_ARITHMETIC = ("load", "check", "index_expr", "nonnegative", "host_scalar")
+NOT_ARITHMETIC = ("load", "check", "index_expr", "nonnegative", "host_scalar", "scan", "reduce")
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ from .provenance import NO_GRAPH, NO_NODE, current_owner
 from .symbols import LoopVar, variables
 
 ReductionType = Literal["sum", "prod", "max", "min"]
-Detail: TypeAlias = "Buffer | Component | bool | int | float | str | None"
+Detail: TypeAlias = "Buffer | Component | Callable[..., Value] | bool | int | float | str | None"
 
 # The function that builds each op, by name. ops.py, which builds on this module, fills it in.
 BUILDERS: dict[str, Callable[..., Value]] = {}
@@ -55,7 +55,7 @@ class Value:
     dtype: torch.dtype
     args: tuple[Value, ...]
     index: Expr  # the address of a load, or the integer that an index op stands for; else None
-    detail: Detail  # its `buffer`, `number`, `fault`, `source` or `component`, if its op has one
+    detail: Detail  # see the properties below. For a user's own op, it is that `Instruction`
     serial: int  # values are numbered in the order in which they are made
     node: str  # the FX node that first needed it; none for a constant
     graph: int  # the number of that node's graph

@@ -12,6 +12,7 @@ from . import (  # noqa: F401
     attention,
     convolution,
     creation,
+    flex_attention,
     indexing,
     joins,
     mutation,

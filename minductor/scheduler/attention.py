@@ -13,7 +13,7 @@ the loop over rows, and then one row of scores is all that has to be kept:
         for d in range(width):
             out[i, d] = dot(weights[i], v[:, d])
 
-Nothing here knows what a softmax is. Any work along the rows will do, with any epilogue before it.
+Nothing here knows what a softmax is. Any work along the rows will do, unless it has a combine function.
 The one rule is that wherever a nest writes a buffer that another uses, both must use the same *row*
 in the same iteration. A first reading can skip this file.
 
@@ -28,6 +28,7 @@ from dataclasses import dataclass, replace
 import torch
 from sympy import Expr
 
+from ..ir.combining import combining_values
 from ..ir.layout import Buffer, Layout
 from ..ir.program import ExternKernel
 from ..ir.simplify import simplify
@@ -139,7 +140,8 @@ def _attention_ending_in(graph: DependencyGraph, third: LoopNest) -> list[LoopNe
     if not third.is_contraction or len(third.inner) != 1:
         return None
     for second in feeding(third):
-        if second.is_contraction or second.is_scatter:
+        combines = any(combining_values(member.body) for member in second.members)
+        if second.is_contraction or second.is_scatter or combines:
             continue
         for first in feeding(second):
             if first.is_contraction:

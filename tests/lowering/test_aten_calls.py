@@ -42,12 +42,12 @@ def test_an_operator_may_keep_its_operand_whatever_it_is_called():
     ("attend", "left_to_aten", "is_library"),
     [
         (F.scaled_dot_product_attention, {"_scaled_dot_product_flash_attention_for_cpu"}, True),
-        (flex_attention, {"sort", "flex_attention"}, False),
+        (flex_attention, {"flex_attention"}, False),
     ],
 )
 def test_only_a_library_kernel_is_known_to_keep_nothing(attend, left_to_aten, is_library):
     q = torch.randn(1, 2, 8, 16)
-    trace = check(lambda q: attend(q * 2, q, q) + 1, q, left_to_aten=left_to_aten)
+    function = lambda q: attend(q * 2, q, q) + 1
+    trace = check(function, q, left_to_aten=left_to_aten, contractions="aten")
     call = calls_in(trace)[-1]
     assert call.may_keep_operands is not is_library
-    assert (call.reason == "it has no lowering") is not is_library

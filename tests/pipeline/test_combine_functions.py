@@ -82,6 +82,18 @@ def test_one_long_row_is_split_between_threads_and_read_once():
     assert set(second.plan.reads) == set(first.plan.writes)
 
 
+def test_an_instruction_in_a_combine_function(target):
+    plus = extend.Instruction("plus", lambda a, b: a + b)
+    lowering = lambda x, dim: scan_of(x, combine_fn=lambda a, b: [plus(a[0], b[0])])
+    check(torch.cumsum, torch.randn(9), 0, lowerings={aten.cumsum: lowering}, target=target)
+
+
+def test_between_two_products():
+    function = lambda q: (q @ q.mT).softmax(-1) @ q
+    trace = check(function, torch.randn(2, 40, 8), lowerings=LOWERINGS, contractions="generated")
+    assert [kernel.plan.kind for kernel in kernels(trace)] == ["contraction", "loops", "contraction"]
+
+
 def scan_of(x, **changes):
     settings = {
         "device": x.device,

@@ -160,11 +160,11 @@ PUBLIC_NAMES = {
         find_divergence get_graphs record
     """,
     "minductor.conformance": """
-        GROUPS Report Result check_target
+        GROUPS Report Result check_target missing_operators
     """,
     "minductor.extend": """
-        BAD_INDEX Buffer Contraction Decline FloorDiv FusionPolicy Indirect KernelCode KernelPlan
-        Loop LoopBody LoopNest Max MemoryDep Min ModularIndexing MultiOutputReduction
+        BAD_INDEX Buffer Contraction Decline FloorDiv FusionPolicy Indirect Instruction KernelCode
+        KernelPlan Loop LoopBody LoopNest Max MemoryDep Min ModularIndexing MultiOutputReduction
         PatternRewrite Pointwise Reduction Refusal Scan
         Store Target TensorBox Value View ZERO_DIVISION elementwise get_target index_text
         known_equal known_le make_fallback ops raise_fault register_target result_type

@@ -24,6 +24,7 @@ from ...scheduler.attention import is_attention
 from ...scheduler.contractions import Contraction
 from ...scheduler.plan import KernelPlan
 from ...scheduler.scans import as_plain_loops, has_scans
+from ..instructions import expand_instructions
 from ..rewriting import applied
 from ..target import KernelCode, PlanRewrite, Target
 from .cascade import cascade_sums
@@ -63,6 +64,7 @@ class NumbaTarget(Target):
         return choose_on_cpu(workload, host_processor())
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
+        plan = expand_instructions(plan)  # another target may have passed its own plan on
         threads = threads_worth_starting(as_plain_loops(plan), options.thread_work)
         rewrites = self._optimise_and_record(plan, options)
         optimised = rewrites[-1].plan if rewrites else plan

@@ -17,6 +17,7 @@ from ...lowering.choices import Choice, Workload
 from ...options import Options
 from ...scheduler.plan import KernelPlan
 from ...scheduler.scans import has_scans
+from ..instructions import expand_instructions
 from ..target import KernelCode, Target
 from .blocks import Style, choose_blocks
 from .config import GpuConfig
@@ -40,6 +41,7 @@ class TritonTarget(Target):
         return Choice(False, "generated contractions have not been measured on a GPU")
 
     def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
+        plan = expand_instructions(plan)  # another target may have passed its own plan on
         blocked = choose_blocks(plan, self._configure(plan, options))
         body = ScanBody if has_scans(plan) else KernelBody
         if blocked.style is Style.DOT:
