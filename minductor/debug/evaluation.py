@@ -18,7 +18,8 @@ import torch
 from ..codegen.target import KernelCode, Target
 from ..compile_fx import compile_graph
 from ..graph_trace import GraphTrace, Stages
-from ..ir.dtypes import HALVES, identity
+from ..ir.combining import combining_values
+from ..ir.dtypes import HALVES
 from ..ir.evaluate import Array, Iterations, batches, convert
 from ..ir.layout import Buffer
 from ..ir.program import ComputedBuffer, buffers_in
@@ -28,6 +29,7 @@ from ..options import Options
 from ..scheduler.dependencies import live_operations
 from ..scheduler.memory import plan_memory
 from ..scheduler.nests import iterations
+from ..scheduler.passes import starting_value
 from ..scheduler.plan import KernelPlan, Loop
 from ..scheduler.schedule import Schedule
 from .rerun import leaving_no_mark, obstacle, safe_inputs
@@ -48,7 +50,7 @@ class Snapshot:
 
     def values(self, point: Mapping[str, Array]) -> dict[Value, Array]:
         """Compute each value of the body, with the loop variables set to the arrays in `point`."""
-        state = _iterations_at(point, self.reads, self.scalars)
+        state = _iterations_at(self.operation, point, self.reads, self.scalars)
         shape = state.active.shape
         with np.errstate(all="ignore"):
             for value in self.operation.body.values:
@@ -56,12 +58,25 @@ class Snapshot:
                 state.values[value] = np.asarray(state.compute(value, args))
         return {value: np.broadcast_to(array, shape) for value, array in state.values.items()}
 
+    def values_at(self, point: Mapping[str, int]) -> dict[Value, Array]:
+        """Compute each value of the body in one iteration."""
+        nest = self.operation
+        if not combining_values(nest.body):
+            return self.values({name: np.array(position) for name, position in point.items()})
+        # A scan needs the rest of its row too.
+        row = _points(nest, [range(point[var.name], point[var.name] + 1) for var in nest.outer])
+        place = (*(0 for _ in nest.outer), *(point[var.name] for var in nest.inner))
+        return {value: array[place] for value, array in self.values(row).items()}
+
 
 def _iterations_at(
-    point: Mapping[str, Array], memory: Mapping[Buffer, Array], scalars: Mapping[str, Any]
+    nest: ComputedBuffer,
+    point: Mapping[str, Array],
+    memory: Mapping[Buffer, Array],
+    scalars: Mapping[str, Any],
 ) -> Iterations:
     shape = np.broadcast_shapes(*(np.shape(axis) for axis in point.values()))
-    return Iterations(memory, {}, {**scalars, **point}, active=np.ones(shape, bool))
+    return Iterations(memory, {}, {**scalars, **point}, np.ones(shape, bool), len(nest.outer))
 
 
 def loop_nests(graph: GraphTrace) -> list[ComputedBuffer]:
@@ -143,6 +158,8 @@ def _as_plan(operation: ComputedBuffer) -> KernelPlan:
 class Recorder(Target):
     """A target whose kernels are single operations, and leave a snapshot when they run."""
 
+    claims_scans = _orders_scans = True
+
     def __init__(self, graph: GraphTrace) -> None:
         program = graph.stages["ir"]
         self.nests = {nest.name: nest for nest in loop_nests(graph)}
@@ -181,11 +198,11 @@ class Recorder(Target):
         if written in reads:
             reads[written] = reads[written].copy()  # it is about to change
 
-        if nest.store.mode and not nest.is_scatter:  # a reduction: a sum starts from 0, and so on
-            memory[written][:] = identity(nest.store.mode, written.dtype)
+        if nest.is_reduction and (start := starting_value(nest.store)) is not None:
+            memory[written][:] = start.number  # a sum starts from 0, and so on
         # A failed check is not raised. It made its index safe, and the values show which it was.
         for batch in batches(_ranges(nest.outer), work_each=hint(iterations(nest.inner))):
-            _iterations_at(_points(nest, batch), memory, scalars).run(nest.body)
+            _iterations_at(nest, _points(nest, batch), memory, scalars).run(nest.body)
         flat[written].copy_(torch.from_numpy(memory[written]))
         self.snapshots[nest.name] = Snapshot(nest, reads, memory[written], scalars)
 

@@ -189,7 +189,9 @@ def test_hard_case(name, device, data_dependent_capture):
         run_case(name, {})
 
 
-@pytest.mark.parametrize("name", [c.name for c in suite.select([*suite.GROUPS, "contractions", "scans"])])
+@pytest.mark.parametrize(
+    "name", [c.name for c in suite.select([*suite.GROUPS, "contractions", "scans"])]
+)
 def test_conformance(name, device):
     report = check_target("triton", only=name, device=device)
     assert [result.status for result in report.results] == ["passed"], report

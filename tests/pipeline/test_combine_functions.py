@@ -91,7 +91,11 @@ def test_an_instruction_in_a_combine_function(target):
 def test_between_two_products():
     function = lambda q: (q @ q.mT).softmax(-1) @ q
     trace = check(function, torch.randn(2, 40, 8), lowerings=LOWERINGS, contractions="generated")
-    assert [kernel.plan.kind for kernel in kernels(trace)] == ["contraction", "loops", "contraction"]
+    assert [kernel.plan.kind for kernel in kernels(trace)] == [
+        "contraction",
+        "loops",
+        "contraction",
+    ]
 
 
 def scan_of(x, **changes):
