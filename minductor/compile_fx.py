@@ -32,6 +32,7 @@ from .frontend.graphs import FxGraph
 from .frontend.passes import run_passes
 from .frontend.user_passes import run_pre_grad_passes
 from .graph_trace import GraphTrace, Stages, recorders
+from .ir.subgraphs import SubgraphCall
 from .lowering.graph import lower
 from .options import Options, parse_options
 from .progress import doing
@@ -89,11 +90,15 @@ def capture_graphs(
         return capture(module, example_inputs, options, compile_one)
 
 
-def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> CompiledGraph:
+def compile_graph(
+    graph: FxGraph, options: Options, trace: GraphTrace, top: GraphTrace | None = None
+) -> CompiledGraph:
     """Compile a decomposed ATen graph to a function, and keep what each stage makes in `trace`.
 
-    `trace` is new, unless a debugging tool has put in a stage of its own to be used as it is.
+    `trace` is new, unless a debugging tool has put in a stage of its own to be used as it is. If
+    the graph is a subgraph, such as the body of a loop, `top` is the trace of the outermost graph.
     """
+    top = top or trace
     target = get_target(options.target)
     stages, decisions = trace.stages, trace.decisions
     stages["decomposed"] = graph
@@ -103,26 +108,57 @@ def compile_graph(graph: FxGraph, options: Options, trace: GraphTrace) -> Compil
     if "ir" not in stages:
         with _stage("lowering"):
             chooser = functools.partial(choose, target, options, timings=trace.timings)
-            program = lower(stages["simplified"], options, target.supports, trace.is_kept, chooser)
-            stages["ir"] = program
-            decisions += program.decisions
+            outermost = top.stages["simplified"].module
+            stages["ir"] = lower(
+                stages["simplified"], options, target.supports, trace.is_kept, chooser, outermost
+            )
+            decisions += stages["ir"].decisions
+    _compile_subgraphs(options, trace, top)
     if "schedule" not in stages:
         with _stage("scheduling"):
             takes_attention = functools.partial(fuses_attention, target)
-            stages["schedule"] = schedule(stages["ir"], target.workers, decisions, takes_attention)
+            numbered = sum(
+                len(inner.stages["schedule"].kernels) for inner in top.subgraphs.values()
+            )
+            stages["schedule"] = schedule(
+                stages["ir"], target.workers, decisions, takes_attention, first_kernel=numbered
+            )
     plan = stages["schedule"]
     with _stage("code generation"):
-        code = generate(plan, target, trace.kind)
-        stages["optimised"] = OptimisedKernels(code.kernels)
+        wrappers = [inner.stages["code"].wrapper for inner in trace.subgraphs.values()]
+        code = generate(plan, target, trace.kind, wrappers)
+        stages["optimised"] = OptimisedKernels(code.wrapper.kernels)
         stages["code"] = code
-    trace.kernels, trace.fallbacks = code.kernels, plan.fallbacks
-    for fallback in trace.fallbacks:
-        decisions.append(Decision("fallback", (fallback.origin.node,), fallback.reason))
-    for kernel in code.kernels:
-        decisions += kernel.decisions
+    _summarise(trace)
     _log(trace)
     with _stage("compiling the kernels"):
         return code.load()
+
+
+def _compile_subgraphs(options: Options, trace: GraphTrace, top: GraphTrace) -> None:
+    """Compile each subgraph that a program runs, unless some other call has had that done."""
+    for call in trace.stages["ir"].operations:
+        if not isinstance(call, SubgraphCall):
+            continue
+        for subgraph in call.subgraphs:
+            if subgraph.name not in top.subgraphs:
+                inner = GraphTrace(trace.kind, name=subgraph.name, is_kept=trace.is_kept)
+                compile_graph(FxGraph.of(subgraph.module), options, inner, top)
+                top.subgraphs[subgraph.name] = inner
+            inner = top.subgraphs[subgraph.name]
+            trace.subgraphs |= {**inner.subgraphs, subgraph.name: inner}
+
+
+def _summarise(trace: GraphTrace) -> None:
+    """List a compiled graph's kernels and fallbacks, and the decisions that those stand for."""
+    code = trace.stages["code"]
+    trace.kernels, trace.fallbacks = code.kernels, []
+    for wrapper in (*code.wrapper.subgraphs, code.wrapper):
+        trace.fallbacks += wrapper.schedule.fallbacks
+    for fallback in code.wrapper.schedule.fallbacks:
+        trace.decisions.append(Decision("fallback", (fallback.origin.node,), fallback.reason))
+    for kernel in code.wrapper.kernels:
+        trace.decisions += kernel.decisions
 
 
 @contextlib.contextmanager

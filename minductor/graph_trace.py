@@ -18,6 +18,7 @@ from .codegen.kernel import Kernel, OptimisedKernels
 from .codegen.module import Module
 from .frontend.graphs import FxGraph
 from .ir.program import Program
+from .ir.subgraphs import SubgraphCall
 from .records import Decision, Fallback, GraphKind, Timing
 from .scheduler.plan import KernelPlan
 from .scheduler.schedule import Schedule
@@ -48,6 +49,10 @@ class GraphTrace:
     inputs: list[Any] | None = field(default=None, repr=False)  # of its first call, not copied
     is_kept: bool = field(default=False, repr=False)  # so stages record what only tools need
     timings: list[Timing] = field(default_factory=list, repr=False)  # if it was autotuned
+    name: str = field(default="", repr=False)  # if it is a subgraph
+    # The branches, loop bodies and regions that it runs, at any depth, by name. Their kernels and
+    # fallbacks are in the two lists above too.
+    subgraphs: dict[str, "GraphTrace"] = field(default_factory=dict, repr=False)
 
     def keeping_inputs(self, compiled: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
         """Wrap `compiled` so that its first call leaves its inputs here, for tools to rerun."""
@@ -60,13 +65,18 @@ class GraphTrace:
         return call
 
     def __str__(self) -> str:
-        """List the kernels and the calls to ATen, in the order they run, and then any timings."""
-        lines = [f"{self.kind} graph"]
+        return "\n".join(graph._listing() for graph in (self, *self.subgraphs.values()))
+
+    def _listing(self) -> str:
+        """List the kernels and the calls, in the order they run, and then any timings."""
+        lines = [f"subgraph {self.name}" if self.name else f"{self.kind} graph"]
         if "code" in self.stages:  # or else the compilation failed
-            fallbacks = iter(self.fallbacks)  # one for each task that is not a kernel
+            fallbacks = iter(self.stages["schedule"].fallbacks)  # one for each call to ATen
             for task in self.stages["schedule"].tasks:
                 if isinstance(task, KernelPlan):
                     lines.append(f"  kernel {task.name}")
+                elif isinstance(task, SubgraphCall):
+                    lines.append(f"  run    {task.operator}: {', '.join(map(str, task.subgraphs))}")
                 else:
                     lines.append(f"  call   {next(fallbacks)}")
         lines += [textwrap.indent(str(timing), "  ") for timing in self.timings]

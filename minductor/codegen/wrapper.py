@@ -13,6 +13,8 @@ This file asks the target for each kernel, and lists the wrapper's statements. F
 Inductor's is `PythonWrapperCodegen`, in `codegen/wrapper.py`.
 """
 
+from collections.abc import Sequence
+
 from ..errors import blame
 from ..frontend.opaque import OpaqueCallable
 from ..ir.layout import Buffer, Opaque
@@ -40,12 +42,16 @@ from .wrapper_ir import (
     TakePoolLine,
     Wrapper,
     WrapperLine,
+    is_guarded,
 )
 
 
-def generate(schedule: Schedule, target: Target, kind: GraphKind) -> Module:
+def generate(
+    schedule: Schedule, target: Target, kind: GraphKind, subgraphs: Sequence[Wrapper] = ()
+) -> Module:
+    """`subgraphs` are the wrappers of the branches and loop bodies that the schedule runs."""
     statements = WrapperWriter(schedule, target, kind).call_body()
-    return print_module(Wrapper(kind, schedule, tuple(statements)))
+    return print_module(Wrapper(kind, schedule, tuple(statements), tuple(subgraphs)))
 
 
 class WrapperWriter:
@@ -62,7 +68,7 @@ class WrapperWriter:
         lines: list[WrapperLine] = [InputsLine()]
         lines += [BindLine(symbol, source) for symbol, source in program.bindings]
         lines += self.size_checks(after=None)
-        if self.kind == "backward":  # Dynamo guards the inputs of the other kinds
+        if not is_guarded(program, self.kind):  # a backward graph or a subgraph
             lines += [ConformLine(b) for b in buffers_in(program.inputs) if b in self.addressed]
         if memory.pool.offsets:
             lines.append(TakePoolLine(memory.pool.size))

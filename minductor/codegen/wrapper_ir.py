@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from sympy import Expr
 
 from ..ir.layout import Buffer
-from ..ir.program import ExternKernel, SizeCheck
+from ..ir.program import ExternKernel, Program, SizeCheck
 from ..records import GraphKind, Origin
 from ..scheduler.schedule import Schedule
 from .kernel import Kernel
@@ -91,7 +91,7 @@ class KernelCallLine:
 
 @dataclass(frozen=True)
 class ExternKernelLine:
-    """`buf1 = torch.ops.aten.cumsum.default(buf0, 0)`: calls ATen."""
+    """`buf1 = torch.ops.aten.cumsum.default(buf0, 0)`: calls ATen, or else runs subgraphs."""
 
     call: ExternKernel
     checked: frozenset[Buffer]  # the results that go through `conform`
@@ -141,7 +141,14 @@ class Wrapper:
     kind: GraphKind
     schedule: Schedule
     statements: tuple[WrapperLine, ...]
+    subgraphs: tuple["Wrapper", ...] = ()  # all that it runs, at any depth, each once
 
     @property
     def kernels(self) -> list[Kernel]:
+        """Those that it launches itself."""
         return [line.kernel for line in self.statements if isinstance(line, KernelCallLine)]
+
+
+def is_guarded(program: Program, kind: GraphKind) -> bool:
+    """Whether Dynamo checks a graph's inputs. It does not for a backward graph or a subgraph."""
+    return kind != "backward" and not program.name

@@ -14,11 +14,13 @@ from sympy import Expr
 from ..errors import blame
 from ..frontend.opaque import OpaqueCallable
 from ..ir.layout import Buffer, Opaque, ReinterpretView
-from ..ir.lines import Line, nodes_of
+from ..ir.lines import Line, belonging_to, block, nodes_of, untagged
 from ..ir.printer import argument_text, identifier, layout_text, tuple_text
 from ..ir.program import AliasView, ExternKernel, HostScalar, Program
+from ..ir.subgraphs import Subgraph, SubgraphCall
 from ..ir.symbols import index_text
 from ..torch_internals.operators import OpOverload
+from .kernel import Kernel
 from .wrapper_ir import (
     AllocateLine,
     AllocFromPoolLine,
@@ -41,12 +43,14 @@ MAX_LITERAL_ELEMENTS = 1024  # a larger constant would drown the source
 
 
 class WrapperPrinter:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, caller: "WrapperPrinter | None" = None) -> None:
+        """A subgraph is in the same module as its `caller`, so their printers share two notes."""
         self.program = program
-        self.imports = {"import torch"}
+        self.imports: set[str] = caller.imports if caller else {"import torch"}
         if program.uses_math:
             self.imports.add("import math")
-        self.objects: dict[str, Any] = {}  # globals of the module that its source does not define
+        # The globals of the module that its source does not define.
+        self.objects: dict[str, Any] = caller.objects if caller else {}
 
     # Statements.
 
@@ -76,9 +80,7 @@ class WrapperPrinter:
                 reuse = Line(f"{buffer.name} = {memory}  # reuse", within=nodes_of(origins))
                 return [reuse, Line(f"del {dead.name}")]
             case KernelCallLine(kernel):
-                self.imports.update(kernel.code.imports)
-                self.objects.update(kernel.code.objects)
-                return [Line(kernel.code.launch, within=nodes_of(kernel.plan.origins))]
+                return self.launch(kernel)
             case ExternKernelLine(call, checked):
                 with blame("code generation", *call.origins):
                     return self.extern_call(call, checked)
@@ -96,6 +98,15 @@ class WrapperPrinter:
             return []
         nodes = frozenset(self.program.input_nodes.values())
         return [Line(f"{', '.join(self.program.inputs)}, = args", nodes), Line("args.clear()")]
+
+    def launch(self, kernel: Kernel) -> list[Line]:
+        """The target's own statement, under the kernel's name for `torch.profiler`."""
+        self.imports.update(kernel.code.imports)
+        self.objects.update(kernel.code.objects)
+        lines = untagged(kernel.code.launch)
+        if not kernel.code._tells_profiler:
+            lines = block(f"with {self.runtime_call('record_function', repr(kernel.name))}:", lines)
+        return belonging_to(kernel.plan.origins, lines)
 
     def empty(self, buffer: Buffer) -> str:
         layout = layout_text(buffer.layout)
@@ -127,7 +138,11 @@ class WrapperPrinter:
             function = f"torch.{call.operator.overloadpacket.__name__}"
             return [Line(f"{function}({', '.join(arguments)})", nodes)]
 
-        invocation = f"{self.operator(call.operator)}({', '.join(arguments)})"
+        if isinstance(call, SubgraphCall):
+            function = self.runtime_name(call.runner, "control_flow")
+        else:
+            function = self.operator(call.operator)
+        invocation = f"{function}({', '.join(arguments)})"
         if not call.results:
             return [Line(invocation, nodes)]
         if isinstance(whole_result, Buffer) and not call.is_barrier:
@@ -185,7 +200,7 @@ class WrapperPrinter:
                 return self.view(value)
             case HostScalar():
                 return value.source
-            case Buffer() | Expr():
+            case Buffer() | Expr() | Subgraph():
                 return argument_text(value)
             case torch.device():
                 return f"torch.device({str(value)!r})"

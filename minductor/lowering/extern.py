@@ -22,7 +22,7 @@ from ..frontend.decompositions import overloads
 from ..frontend.graphs import reveals_a_size
 from ..frontend.opaque import OpaqueCallable
 from ..ir.layout import Buffer, ReinterpretView
-from ..ir.program import AliasView, ExternKernel, buffers_in, current_site
+from ..ir.program import AliasView, Binding, ExternKernel, buffers_in, current_site
 from ..ir.tensors import TensorBox
 from ..torch_internals.operators import OpOverload, is_mutable
 from .fakes import Fakes
@@ -97,6 +97,8 @@ def outputs_in_memory(nodes: Any, values: Any) -> list[Any]:
 
     In `return y, y.t()`, the first result is y's buffer itself, and the second is an `AliasView`.
     """
+    if isinstance(nodes, fx.Node):  # the condition of a `while_loop` returns a bare value
+        nodes, values = [nodes], [values]
     outputs = in_memory(list(values), "it is an output")
     inputs = current_site().program.inputs
     holders = collections.Counter(buffer.storage for buffer in buffers_in((outputs, inputs)))
@@ -116,25 +118,13 @@ def call_aten(node: fx.Node, args: Any, kwargs: Any, reason: str, fakes: Fakes) 
     """Add a call of the node's own operator to the program, and return its results."""
     site = current_site()
     operator: Any = node.target
-    args, kwargs = _real_operands(node, args, kwargs, fakes)
+    args, kwargs = real_operands(node, args, kwargs, "ATen reads it", fakes)
 
     fake = node.meta.get("val")  # what tracing says that it returns
-    fake_results = _by_subscripts(fake)
-    if fake is None and node.users:  # it does return something, but tracing cannot say what
-        fake_results = {"": None}
-    numbers = []
-    for subscripts, fake_result in fake_results.items():
-        numbers += numbers_with_sources(fake_result, f"result{subscripts}")
-    bindings = fakes.sizes.bind(numbers)  # the sizes that are new, such as that of `x.nonzero()`
-
-    values, results = {}, {}
-    for subscripts, fake_result in fake_results.items():
-        value = fakes.in_memory(site.program.new_name("buf"), fake_result)
-        values[subscripts] = value
-        results[subscripts] = value.buffer if isinstance(value, TensorBox) else value
+    value, results, bindings = receive_results(fake, fakes, is_used=bool(node.users))
 
     is_declared = isinstance(operator, OpOverload)  # or else we cannot tell what it does
-    returns_one_known_tensor = isinstance(values.get(""), TensorBox) and not bindings
+    returns_one_known_tensor = isinstance(value, TensorBox) and not bindings
     call = ExternKernel(
         site.program.new_name("op"),
         operator,
@@ -143,22 +133,49 @@ def call_aten(node: fx.Node, args: Any, kwargs: Any, reason: str, fakes: Fakes) 
         results,
         site.origins,
         reason,
-        tuple(bindings),
+        bindings,
         mutates=tuple(buffers_in((args, kwargs))) if is_mutable(operator) else (),
         has_effect=node.is_impure() or not is_declared,
         is_barrier=bool(bindings) or reveals_a_size(node) or operator in SIZE_ASSERTIONS,
         writes_out=operator in MATMULS and returns_one_known_tensor,
         may_keep_operands=operator not in LIBRARY_OPERATORS,
     )
-    site.program.operations.append(call)
+    add_call(call)
+    return value
+
+
+def add_call(call: ExternKernel) -> None:
+    program = current_site().program
+    program.operations.append(call)
     if call.is_barrier:
-        site.program.last_barrier = call
-    return _nested_like(fake, values)
+        program.last_barrier = call
 
 
-def _real_operands(node: fx.Node, args: Any, kwargs: Any, fakes: Fakes) -> tuple[Any, Any]:
+def receive_results(
+    fake: Any, fakes: Fakes, is_used: bool = True
+) -> tuple[Any, dict[str, Any], tuple[Binding, ...]]:
+    """Return the value of a call that was traced as `fake`, and its `results` and `bindings`."""
+    fake_results = _by_subscripts(fake)
+    if fake is None and is_used:  # it does return something, but tracing cannot say what
+        fake_results = {"": None}
+    numbers = []
+    for subscripts, fake_result in fake_results.items():
+        numbers += numbers_with_sources(fake_result, f"result{subscripts}")
+    bindings = fakes.sizes.bind(numbers)  # the sizes that are new, such as that of `x.nonzero()`
+
+    values, results = {}, {}
+    for subscripts, fake_result in fake_results.items():
+        value = fakes.in_memory(current_site().program.new_name("buf"), fake_result)
+        values[subscripts] = value
+        results[subscripts] = value.buffer if isinstance(value, TensorBox) else value
+    return _nested_like(fake, values), results, tuple(bindings)
+
+
+def real_operands(
+    node: fx.Node, args: Any, kwargs: Any, reason: str, fakes: Fakes
+) -> tuple[Any, Any]:
     """Realize a call's operands, and note their memory, which its results may share."""
-    args, kwargs = in_memory((args, kwargs), "ATen reads it")
+    args, kwargs = in_memory((args, kwargs), reason)
     traced, real = _leaves((node.args, node.kwargs)), _leaves((args, kwargs))
     for operand, tensor in zip(traced, real, strict=False):
         if isinstance(operand, fx.Node) and isinstance(tensor, ReinterpretView):

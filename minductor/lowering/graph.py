@@ -26,16 +26,16 @@ from typing import Any
 
 import sympy
 import torch
-from torch import Tensor, fx
+from torch import Tensor, fx, nn
 
 from ..errors import blame
 from ..frontend.aliasing import declares_view, mutates, sees_storage
 from ..frontend.decompositions import overloads
 from ..frontend.graphs import FxGraph, origin, reveals_a_size
 from ..frontend.opaque import OpaqueCallable
-from ..ir.layout import Layout, TensorType
+from ..ir.layout import Layout, Opaque, TensorType
 from ..ir.printer import identifier
-from ..ir.program import Program, Site, lowering_at
+from ..ir.program import Program, Site, buffers_in, lowering_at
 from ..ir.provenance import NO_NODE, on_behalf_of
 from ..ir.symbols import hint
 from ..ir.tensors import Pointwise, TensorBox
@@ -43,10 +43,11 @@ from ..ir.unsimplified import noting_reads
 from ..options import Options
 from ..records import Decision, Origin, unique_origins
 from ..torch_internals.pytrees import tree_leaves, tree_map_only
-from . import declining, extern
+from . import control_flow, declining, extern
 from .assumptions import Assumptions
 from .choices import CANDIDATES, Choice, Chooser
 from .fakes import Fakes, Supports
+from .guards import guards_on
 from .registry import LOWERINGS, Decline, pointwise_result
 from .sizes import SYMBOLIC, numbers_with_sources
 
@@ -63,26 +64,34 @@ def lower(
     supports: Supports,
     keep_unsimplified: bool = False,
     choose: Chooser | None = None,
+    top: nn.Module | None = None,
 ) -> Program:
     """Lower a graph, for a target that `supports` tensors of certain devices and dtypes.
 
     With `keep_unsimplified`, each loop nest also records what its indices were simplified from.
     `choose` says which matrix products and the like to generate. Without it, ATen has them all.
+    For a subgraph, `top` is the module of the outermost graph, in whose code it will be.
     """
     with noting_reads([] if keep_unsimplified else None):
-        return GraphLowering(stage, options, supports, choose).run()
+        return GraphLowering(stage, options, supports, choose, top).run()
 
 
 class GraphLowering:
     """One walk through a graph, which fills in `program` as it goes."""
 
     def __init__(
-        self, stage: FxGraph, options: Options, supports: Supports, choose: Chooser | None = None
+        self,
+        stage: FxGraph,
+        options: Options,
+        supports: Supports,
+        choose: Chooser | None = None,
+        top: nn.Module | None = None,
     ) -> None:
         self.stage, self.options = stage, options
         self.choose = choose
         self.choices: dict[fx.Node, Choice] = {}
-        self.program = Program(options)
+        self.subgraph_names = control_flow.subgraph_names(stage.module if top is None else top)
+        self.program = Program(options, name=self.subgraph_names[stage.module])
         self.fakes = Fakes(supports)
         self.assumptions = Assumptions(stage.graph)
         self.input_names = _input_names(stage.graph)
@@ -112,15 +121,22 @@ class GraphLowering:
                 with blame("lowering", origin(node)), lowering_at(site):
                     self.run_node(node)
                 self.release_operands(node)
+        self.drop_unused_objects()
         self.program.uses_math = self.fakes.sizes.uses_math
         return self.program
 
     def bind_input_sizes(self) -> None:
         """Note how to read each symbolic size off the real inputs, as in `s0 = in_x.size(0)`."""
-        numbers = []
+        numbers, of_tensors = [], []
         for node, name in self.input_names.items():
-            numbers += numbers_with_sources(node.meta.get("val"), name)
+            fake = node.meta.get("val")
+            if isinstance(fake, Tensor):
+                of_tensors += numbers_with_sources(fake, name)
+            else:
+                numbers.append((fake, name))
+        numbers += of_tensors  # last, since a subgraph's may not have the strides that were traced
         self.program.bindings = self.fakes.sizes.bind(numbers)
+        self.program.guards = guards_on([number for number, _ in numbers], self.fakes.sizes)
 
     def run_node(self, node: fx.Node) -> None:
         """Lower one node: an input, a constant, the output, or a call of an operator."""
@@ -154,10 +170,20 @@ class GraphLowering:
 
     def constant(self, real: Any) -> Any:
         """Add a tensor or a subgraph that the graph holds to the program, and return its value."""
-        value = self.fakes.in_memory(self.program.new_name("constant"), real)
+        # A subgraph's constants are globals of the same module as its caller's.
+        series = f"{self.program.name}_constant" if self.program.name else "constant"
+        value = self.fakes.in_memory(self.program.new_name(series), real)
         buffer = value.realize() if isinstance(value, TensorBox) else value
         self.program.constants[buffer] = real
         return value
+
+    def drop_unused_objects(self) -> None:
+        """A subgraph that we compile is not needed as an object, which no source could spell."""
+        program = self.program
+        used = set(buffers_in(program.outputs)).union(*(op.reads for op in program.operations))
+        for buffer in list(program.constants):
+            if isinstance(buffer, Opaque) and buffer not in used:
+                del program.constants[buffer]
 
     # Calls of operators.
 
@@ -176,6 +202,8 @@ class GraphLowering:
         if mutates(node):
             self.realize_live_values()
         try:
+            if control_flow.runs_subgraphs(node) and node.target not in self.lowerings:
+                return control_flow.call(node, args, kwargs, self.subgraph_names, self.fakes)
             result = self.inline(node, self.lowering_for(node), args, kwargs)
         except Decline as reason:
             return extern.call_aten(node, args, kwargs, str(reason), self.fakes)

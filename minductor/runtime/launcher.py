@@ -24,6 +24,7 @@ from typing import Any
 import torch
 from numba import types
 
+from ..torch_internals.profiler import is_profiling, record_function
 from . import cache, heap, jit, threads
 from .faults import raise_fault
 
@@ -66,12 +67,18 @@ class kernel:
     def __call__(self, *arguments: Any, steps: int, max_threads: int = 1) -> None:
         addresses = map(torch.Tensor.data_ptr, arguments[: self._tensor_count])
         block = self._pack(*addresses, *arguments[self._tensor_count :])
-        if max_threads > 1 and (count := threads.launcher().threads_for(steps, max_threads)) > 1:
-            faults = threads.launcher().launch(self.address, block, steps, count)
+        if is_profiling():
+            with record_function(self.function.__name__):
+                faults = self._launch(block, steps, max_threads)
         else:
-            faults = self._entry(block, 0, steps)
+            faults = self._launch(block, steps, max_threads)
         if faults:
             raise_fault(faults, self.function.__name__)
+
+    def _launch(self, block: bytes, steps: int, max_threads: int) -> int:
+        if max_threads > 1 and (count := threads.launcher().threads_for(steps, max_threads)) > 1:
+            return threads.launcher().launch(self.address, block, steps, count)
+        return self._entry(block, 0, steps)
 
     def asm(self, target: str = "host") -> dict[str, str]:
         """The kernel's optimised LLVM IR, and its assembly for this processor."""

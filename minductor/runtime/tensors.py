@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import torch
 
+from ..torch_internals import profiler
 from ..torch_internals.tensors import empty_strided_cpu, is_zero_tensor, reinterpret_tensor
 from .faults import RuntimeIndexError
 
@@ -20,6 +21,8 @@ Shape = Sequence[int]
 empty_cpu = empty_strided_cpu
 # reinterpret(tensor, size, stride, offset): a view, `offset` elements on from `tensor`'s first.
 reinterpret = reinterpret_tensor
+# `with record_function(name):` shows a kernel's launch in `torch.profiler`, if that is running.
+record_function = profiler.record_function
 
 
 def alias(tensor: torch.Tensor, size: Shape, stride: Shape, offset: int) -> torch.Tensor:
