@@ -117,11 +117,8 @@ def compile_graph(
     if "schedule" not in stages:
         with _stage("scheduling"):
             takes_attention = functools.partial(fuses_attention, target)
-            numbered = sum(
-                len(inner.stages["schedule"].kernels) for inner in top.subgraphs.values()
-            )
             stages["schedule"] = schedule(
-                stages["ir"], target.workers, decisions, takes_attention, first_kernel=numbered
+                stages["ir"], target.workers, decisions, takes_attention, _kernels_so_far(top)
             )
     plan = stages["schedule"]
     with _stage("code generation"):
@@ -147,6 +144,11 @@ def _compile_subgraphs(options: Options, trace: GraphTrace, top: GraphTrace) -> 
                 top.subgraphs[subgraph.name] = inner
             inner = top.subgraphs[subgraph.name]
             trace.subgraphs |= {**inner.subgraphs, subgraph.name: inner}
+
+
+def _kernels_so_far(top: GraphTrace) -> int:
+    """Subgraphs are in the same module as their callers, so all kernels are numbered together."""
+    return sum(len(inner.stages["schedule"].kernels) for inner in top.subgraphs.values())
 
 
 def _summarise(trace: GraphTrace) -> None:

@@ -44,7 +44,7 @@ MAX_LITERAL_ELEMENTS = 1024  # a larger constant would drown the source
 
 class WrapperPrinter:
     def __init__(self, program: Program, caller: "WrapperPrinter | None" = None) -> None:
-        """A subgraph is in the same module as its `caller`, so their printers share two notes."""
+        """A subgraph is in the same module as its `caller`, and shares its imports and objects."""
         self.program = program
         self.imports: set[str] = caller.imports if caller else {"import torch"}
         if program.uses_math:

@@ -75,6 +75,7 @@ def call(node: fx.Node, args: Any, kwargs: Any, names: Names, fakes: Fakes) -> A
         body, _label, *operands = args
         args = body, operands
 
+    # So far a subgraph has been a constant like any other.
     def name_subgraph(value: Opaque) -> Opaque | Subgraph:
         module = site.program.constants.get(value)
         if not isinstance(module, fx.GraphModule):

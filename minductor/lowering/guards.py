@@ -11,6 +11,7 @@ import sympy
 
 from ..ir.program import Guard
 from ..ir.symbols import UnbackedVar
+from ..torch_internals.sizes import PythonPrinter
 from .sizes import SYMBOLIC, Sizes
 
 
@@ -37,5 +38,7 @@ def guards_on(numbers: Iterable[object], sizes: Sizes) -> list[Guard]:
         symbols = condition.free_symbols
         if symbols and symbols.issubset(guarded):
             names = sorted(symbol.name for symbol in symbols)
-            guards.append(Guard(sizes.source(condition), tuple(names)))
+            source = PythonPrinter().doprint(condition)
+            sizes.uses_math |= "math." in source
+            guards.append(Guard(source, tuple(names)))
     return guards

@@ -50,6 +50,7 @@ def check_number(name: str, number: Any, expected: float) -> None:
 
 
 def check_type(name: str, number: Any, *types: type) -> None:
+    """Check an input that is a number, before any size is worked out from it."""
     if not isinstance(number, types):
         raise RuntimeError(f"{name} must be {types[0].__name__}, but is {_describe(number)}")
 
@@ -62,13 +63,13 @@ def check_tensor(
     if not is_plain or (x.shape, x.dtype, str(x.device)) != (size, dtype, device):
         expected = f"a {dtype} tensor of size {size} on {device}"
         raise RuntimeError(f"{name} must be {expected}, but is {_describe(x)}")
-    if stride is None or x.numel() == 0:
+    if x.numel() == 0:
         return
-    # A stride does not matter along a dimension that has one element.
-    if any(a != b and n > 1 for a, b, n in zip(x.stride(), stride, size, strict=True)):
-        raise RuntimeError(f"{name} must have the strides {stride}, but has {x.stride()}")
     if not _holds_its_values(x):
         raise RuntimeError(f"{name} must be a plain tensor, whose memory holds its values")
+    # A stride does not matter along a dimension that has one element.
+    if stride and any(a != b and n > 1 for a, b, n in zip(x.stride(), stride, size, strict=True)):
+        raise RuntimeError(f"{name} must have the strides {stride}, but has {x.stride()}")
 
 
 def check_sizes(holds: bool, condition: str, **sizes: int) -> None:

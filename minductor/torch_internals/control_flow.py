@@ -12,6 +12,7 @@ from torch._higher_order_ops.invoke_subgraph import get_invoke_subgraph_cache, i
 from torch._higher_order_ops.map import map_impl
 from torch._higher_order_ops.scan import scan_op
 from torch._higher_order_ops.while_loop import while_loop_op, while_loop_stack_output_op
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree
 
@@ -27,6 +28,10 @@ SCAN = scan_op
 MAP = map_impl
 # REGION(body, label, *operands) calls a function that is marked `nested_compile_region`.
 REGION = invoke_subgraph
+
+# Two steps of tracing an operator: to remove its writes, and to add it to the graph.
+FUNCTIONALIZING = FunctionalTensorMode
+RECORDING = proxy_tensor.ProxyTorchDispatchMode
 
 
 def unwrapped_arguments(
@@ -48,14 +53,15 @@ def unwrapped_arguments(
     return args
 
 
-def traced_through(operator: Any, function: Callable[..., Any]) -> AbstractContextManager[Any]:
-    """Within the block, tracing calls `function(record, mode, *args)` for each use of `operator`.
+def intercepting(
+    operator: Any, step: type, function: Callable[..., Any]
+) -> AbstractContextManager[Any]:
+    """Within the block, a step of tracing calls `function(usual, mode, *args)` for `operator`.
 
-    `record(mode, *args)` is what it would have called, to add the operator to the graph.
+    `usual(mode, *args)` is what it would have called.
     """
     table = operator.python_key_table
-    replacement = functools.partial(function, table[proxy_tensor.ProxyTorchDispatchMode])
-    return mock.patch.dict(table, {proxy_tensor.ProxyTorchDispatchMode: replacement})
+    return mock.patch.dict(table, {step: functools.partial(function, table[step])})
 
 
 def being_decomposed() -> frozenset[Any]:

@@ -75,7 +75,7 @@ def test_bodies_become_kernels(function, target):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("function", [branch, recurrence, rows, blocks, nested])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_gradients(function, dynamic):
     x = torch.rand(5, 4) - 0.3
     calls = [(t.clone().requires_grad_(), grad(t.size(1))) for t in (x, -x, x.repeat(2, 2))]
@@ -97,6 +97,7 @@ def test_dynamic_sizes(function):
     assert len(check_calls(function, *calls, dynamic=True, **QUICK).graphs) == 1
 
 
+@pytest.mark.skipif(IS_OLD, reason="PyTorch cannot trace a region both in and out of a branch")
 def test_a_region_is_compiled_once_wherever_it_is_used():
     def everywhere(x, w):
         x = blocks(x, w)
@@ -113,6 +114,7 @@ def test_a_region_is_decomposed_under_explain():
     assert [len(graph.subgraphs) for graph in trace.graphs] == [1, 1]
 
 
+@pytest.mark.slow
 def test_loops_within_a_branch_within_a_loop():
     def function(x, w):
         def body(i, t):
@@ -123,6 +125,7 @@ def test_loops_within_a_branch_within_a_loop():
     check(function, torch.randn(5, 4), torch.randn(4), dynamic=True, **QUICK)
 
 
+@pytest.mark.slow
 def test_a_region_on_tensors_of_other_sizes_and_strides():
     def twice(x, y, w):
         return (
@@ -161,6 +164,18 @@ def test_a_carried_value_whose_real_strides_change():
 
     calls = [(whole(3, 4), torch.tensor(n)) for n in range(4)]
     check_calls(function, *calls, left_to_aten={"doubled"}, **QUICK)
+
+
+def test_training_a_recurrent_layer_whose_state_is_also_saved():
+    def function(xs, h, w):
+        def step(h, x):
+            h = (h @ w + x).tanh()
+            return h, h.clone()
+
+        return scan(step, h, xs)[1]
+
+    args = grad(4, 2, 3), grad(2, 3), grad(3, 3)
+    check(function, *args, backward=True, contractions="generated", **QUICK)
 
 
 def test_a_scan_along_columns():
@@ -229,6 +244,20 @@ def test_a_region_that_writes_to_parts_of_a_tensor(dynamic):
         return remember(cache[2], remember(cache[0], x))
 
     check(function, whole(3, 5), whole(5), dynamic=dynamic, **QUICK)
+
+
+@pytest.mark.skipif(IS_OLD, reason="PyTorch rejects a branch that writes")
+def test_a_write_to_a_tensor_that_kernels_cannot_copy_is_left_to_eager():
+    @torch.no_grad()
+    def function(count, x):
+        def counting(t):
+            count.add_(1)
+            return t * 2
+
+        return torch.cond(x.sum() > 0, counting, torch.sin, (x,))
+
+    count = torch.zeros(2, dtype=torch.complex64)
+    check(function, count, torch.rand(3), left_to_aten={"auto_functionalized_v2", "copy_"}, **QUICK)
 
 
 def with_constants(x):
