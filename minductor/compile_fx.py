@@ -24,7 +24,7 @@ from torch import fx
 
 from .codegen.choosing import choose, fuses_attention
 from .codegen.kernel import OptimisedKernels
-from .codegen.targets import get_target
+from .codegen.targets import claims_scans, get_target
 from .codegen.wrapper import generate
 from .errors import blame
 from .frontend.capture import CompiledGraph, capture, trace_undecomposed
@@ -107,10 +107,14 @@ def compile_graph(
             stages["simplified"] = run_passes(graph, options, decisions)
     if "ir" not in stages:
         with _stage("lowering"):
-            chooser = functools.partial(choose, target, options, timings=trace.timings)
-            outermost = top.stages["simplified"].module
             stages["ir"] = lower(
-                stages["simplified"], options, target.supports, trace.is_kept, chooser, outermost
+                stages["simplified"],
+                options,
+                target.supports,
+                keep_unsimplified=trace.is_kept,
+                choose=functools.partial(choose, target, options, timings=trace.timings),
+                top=top.stages["simplified"].module,
+                claims_scans=functools.partial(claims_scans, target),
             )
             decisions += stages["ir"].decisions
     _compile_subgraphs(options, trace, top)

@@ -20,6 +20,10 @@ class MissingPackageError(RuntimeError):
     """Generated code was called, but a package that it imports is not installed."""
 
 
+class Decline(Exception):
+    """Raise it in a lowering to leave this call to ATen. Its message is the reason."""
+
+
 @contextlib.contextmanager
 def blame(stage: str, *origins: Origin) -> Iterator[None]:
     """Turn a failure in the block into a `CompileError` that says where in the program it arose.

@@ -43,6 +43,8 @@ class KernelCode:
     language: str = "Python"
     lines: tuple[Line, ...] = field(default=(), repr=False)  # those of `source`, with their tags
     rewrites: tuple[PlanRewrite, ...] = field(default=(), repr=False)
+    # Whether `launch` itself tells `torch.profiler` its name. If not, the wrapper does.
+    _tells_profiler: bool = field(default=False, repr=False)
 
     @staticmethod
     def calling(function: Callable[..., Any], plan: KernelPlan, listing: str) -> "KernelCode":

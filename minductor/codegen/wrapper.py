@@ -22,13 +22,14 @@ from ..ir.program import ExternKernel, buffers_in
 from ..records import GraphKind, Origin
 from ..scheduler.memory import addressed_buffers
 from ..scheduler.plan import KernelPlan
+from ..scheduler.scans import as_plain_loops
 from ..scheduler.schedule import Schedule
 from .allocators import allocator_for
 from .instructions import expand_instructions
 from .kernel import Kernel
 from .module import Module, print_module
 from .target import KernelCode, Target
-from .targets import native_instructions
+from .targets import native_instructions, orders_scans
 from .wrapper_ir import (
     AllocateLine,
     AllocFromPoolLine,
@@ -107,6 +108,8 @@ class WrapperWriter:
 
     def kernel_call(self, plan: KernelPlan) -> KernelCallLine:
         with blame("code generation", *plan.origins):
+            if not orders_scans(self.target, plan.device):
+                plan = as_plain_loops(plan)
             plan = expand_instructions(plan, native_instructions(self.target, plan.device))
             code = self.target.emit(plan, self.program.options)
             if not isinstance(code, KernelCode):

@@ -93,7 +93,7 @@ class KernelCallLine:
 
 @dataclass(frozen=True)
 class ExternKernelLine:
-    """`buf1 = torch.ops.aten.cumsum.default(buf0, 0)`: calls ATen, or else runs subgraphs."""
+    """`buf1 = torch.ops.aten.digamma.default(buf0)`: calls ATen, or else runs subgraphs."""
 
     call: ExternKernel
     checked: frozenset[Buffer]  # the results that go through `conform`

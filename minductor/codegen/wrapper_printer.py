@@ -129,7 +129,7 @@ class WrapperPrinter:
     def extern_call(self, call: ExternKernel, checked: frozenset[Buffer]) -> list[Line]:
         """A call to ATen takes one of three forms.
 
-        torch.mm(a, b, out=buf0)        buf0 = cumsum(a, 0)        result = sort(a)
+        torch.mm(a, b, out=buf0)        buf0 = digamma(a)          result = sort(a)
                                                                    buf0 = result[0]
                                                                    buf1 = result[1]
                                                                    del result
@@ -226,7 +226,7 @@ class WrapperPrinter:
         return self.runtime_call(function, name, layout_text(layout), index_text(layout.offset))
 
     def operator(self, operator: Any) -> str:
-        """Such as `torch.ops.aten.cumsum.default`, where Python can spell that."""
+        """Such as `torch.ops.aten.digamma.default`, where Python can spell that."""
         if isinstance(operator, OpOverload):
             path = str(operator)
             if all(part.isidentifier() and not keyword.iskeyword(part) for part in path.split(".")):

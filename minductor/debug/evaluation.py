@@ -132,7 +132,8 @@ def evaluate(graph: GraphTrace) -> dict[str, Snapshot]:
     unfused = _unfused_schedule(graph)
     given = Stages(simplified=graph.stages["simplified"], ir=unfused.program, schedule=unfused)
     options = replace(unfused.program.options, target=recorder)
-    compiled = compile_graph(graph.stages["decomposed"], options, GraphTrace(graph.kind, given))
+    trace = GraphTrace(graph.kind, given, subgraphs=dict(graph.subgraphs))  # they run as they are
+    compiled = compile_graph(graph.stages["decomposed"], options, trace)
     with leaving_no_mark(graph):
         compiled(safe_inputs(graph))
     return recorder.snapshots

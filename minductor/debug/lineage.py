@@ -63,7 +63,7 @@ class Lineage:
         self.parents: list[list[int]] = []
         families = collections.defaultdict(list)
         for graph in graphs:
-            families[id(graph.stages["captured"])].append(graph)
+            families[id(graph.stages.get("captured", graph))].append(graph)  # a subgraph has none
         for family in families.values():
             self._link_family(family)
 
@@ -126,7 +126,7 @@ class Lineage:
 def _nodes(
     graph: GraphTrace, stage: Literal["captured", "aten", "decomposed", "simplified"]
 ) -> list[fx.Node]:
-    if stage not in graph.stages:  # the compilation failed before it
+    if stage not in graph.stages:  # the compilation failed before it, or it is a subgraph
         return []
     return list(graph.stages[stage].graph.nodes)
 
@@ -177,7 +177,7 @@ def _makers(nodes: list[fx.Node], captured: list[fx.Node]) -> Makers:
     for node in nodes:
         description = node.meta.get("desc")
         sequence_number = node.meta.get("seq_nr")
-        if node.op == "output":
+        if node.op == "output" and captured:
             makers[node] = captured[-1]
         elif isinstance(description, PlainAOTInput) and description.idx < len(inputs):
             makers[node] = inputs[description.idx]

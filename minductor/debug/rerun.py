@@ -41,6 +41,8 @@ def _may_have_effects(call: ExternKernel) -> bool:
 
 def obstacle(graph: GraphTrace) -> str:
     """Say why the graph cannot be run again, or return "" if it can."""
+    if graph.name:
+        return "it is a subgraph, whose inputs are not recorded"
     if graph.inputs is None:
         return "it has not been called, so there are no inputs to run it on"
     if any(isinstance(x, torch.Tensor) and _has_lost_its_memory(x) for x in graph.inputs):

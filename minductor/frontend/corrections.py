@@ -18,6 +18,7 @@ from torch import Tensor
 from ..torch_internals.aot import describing_views_by_strides
 from ..torch_internals.operators import traced_as
 from .decompositions import assert_within
+from .subgraphs import compilable_subgraphs
 
 NO_REDUCTION, MEAN = 0, 1  # ATen's codes for how a loss combines its rows; the other is to sum
 
@@ -51,7 +52,11 @@ def multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[T
 
 @contextlib.contextmanager
 def corrected_tracing() -> Iterator[None]:
-    """Within this block, tracing has neither of the two faults."""
+    """Within this block, tracing has neither of the two faults, and subgraphs suit us."""
     loss = torch.ops.aten.multilabel_margin_loss_forward.default
-    with traced_as(loss, multilabel_margin_loss), describing_views_by_strides():
+    with (
+        traced_as(loss, multilabel_margin_loss),
+        describing_views_by_strides(),
+        compilable_subgraphs(),
+    ):
         yield

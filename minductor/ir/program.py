@@ -19,7 +19,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
@@ -76,6 +76,14 @@ class SizeCheck:
 
     condition: str
     message: str
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A condition on the inputs' sizes that Dynamo checks, as Python source that uses `symbols`."""
+
+    condition: str
+    symbols: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,6 +208,10 @@ class Program:
     output_node: str = ""
     uses_math: bool = False  # whether the Python for some size or scalar needs `import math`
     graph: int = field(default_factory=lambda: next(graph_numbers))  # which its values carry
+    guards: list[Guard] = field(default_factory=list)
+    name: str = ""  # if it is a subgraph
+    # Whether the target for a device takes scans, and reductions by a combine function.
+    claims_scans: Callable[[torch.device], bool] = lambda device: False
 
     def new_name(self, prefix: str) -> str:
         """Return the next unused name of a series: buf0, buf1 and so on."""

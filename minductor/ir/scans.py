@@ -26,10 +26,12 @@ import sympy
 import torch
 from sympy import Expr
 
+from ..errors import Decline
 from . import combining
 from .combining import CombineFn, State
 from .evaluate import apply_combine, numpy_dtype
 from .layout import Buffer
+from .program import current_site
 from .symbols import Index, loop_var, loop_vars, product
 from .tensors import Loops, Pointwise, TensorBox, new_loop_nest
 from .values import Combine, Store, Value
@@ -87,6 +89,7 @@ def scanned(
     size = tuple(map(sympy.sympify, size))
     if size[axis] == 1:
         return Pointwise.create(device=device, dtype=dtype, inner_fn=inner_fn, ranges=size)
+    _require_claim(device)
     return TensorBox(Scan(size=size, dtype=dtype, device=device, inner_fn=inner_fn, axis=axis))
 
 
@@ -132,6 +135,7 @@ class MultiOutputReduction(Loops):
             if product(reduced) in (0, 1):  # there are no terms to combine
                 only = partial(component, number, position=loop_vars("r", reduced))
                 return Pointwise(size=size, dtype=dtype, device=device, inner_fn=only)
+            _require_claim(device)
             return MultiOutputReduction(
                 size=size,
                 dtype=dtype,
@@ -147,6 +151,12 @@ class MultiOutputReduction(Loops):
         with new_loop_nest():
             store = Store(buffer, buffer.layout.position(index), self.inner_fn(index, reduced))
             owner.add_loops(index, reduced, store)
+
+
+def _require_claim(device: torch.device) -> None:
+    """A target that has not claimed scans may run the iterations of a loop in any order."""
+    if not current_site().program.claims_scans(device):
+        raise Decline("it has a combine function, and its target does not claim scans")
 
 
 def checked_combine(

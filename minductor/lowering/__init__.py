@@ -6,6 +6,7 @@ as `pointwise` and `views`, and importing a family adds it to the `registry`. An
 none, or that `declining` turns away, becomes a call to PyTorch's own kernel, made by `extern`.
 `products`, `convolution` and `attention` compete with PyTorch's own kernels, by way of `choices`.
 `fakes`, `sizes` and `assumptions` translate what PyTorch learnt while it traced the graph.
+A first reading can skip `control_flow`, for branches and loops, and `guards`.
 """
 
 from . import (  # noqa: F401

@@ -3,11 +3,11 @@
 An operator is left to ATen if the library is faster, as it is for some matrix products and
 convolutions, or if we have no *lowering* that turns it into loops. ATen takes real tensors, so each
 operand that is still a formula is first *realized*: it is computed into a buffer, with the strides
-that it has without a compiler. For `(x + 1).cumsum(0)` the program is
+that it has without a compiler. For `(x + 1).digamma()` the program is
 
     for i0 in range(n):
         buf0[i0] = x[i0] + 1
-    buf1 = aten.cumsum(buf0, 0)
+    buf1 = aten.digamma(buf0)
 
 Inductor's counterparts are `ExternKernel` and `FallbackKernel`, in `ir.py`.
 """

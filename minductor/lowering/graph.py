@@ -65,15 +65,19 @@ def lower(
     keep_unsimplified: bool = False,
     choose: Chooser | None = None,
     top: nn.Module | None = None,
+    claims_scans: Callable[[torch.device], bool] = lambda device: False,
 ) -> Program:
     """Lower a graph, for a target that `supports` tensors of certain devices and dtypes.
 
     With `keep_unsimplified`, each loop nest also records what its indices were simplified from.
     `choose` says which matrix products and the like to generate. Without it, ATen has them all.
     For a subgraph, `top` is the module of the outermost graph, in whose code it will be.
+    `claims_scans` says on which devices to generate those.
     """
+    lowering = GraphLowering(stage, options, supports, choose, top)
+    lowering.program.claims_scans = claims_scans
     with noting_reads([] if keep_unsimplified else None):
-        return GraphLowering(stage, options, supports, choose, top).run()
+        return lowering.run()
 
 
 class GraphLowering:

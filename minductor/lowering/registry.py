@@ -19,6 +19,7 @@ import sympy
 import torch
 from sympy import Expr
 
+from ..errors import Decline as Decline  # every lowering takes it from here
 from ..frontend.decompositions import overloads
 from ..ir.bounds import known_le
 from ..ir.layout import TensorType
@@ -43,10 +44,6 @@ def register_lowering(*operators: object) -> Callable[[Lowering], Lowering]:
         return lowering
 
     return register
-
-
-class Decline(Exception):
-    """Raise it in a lowering to leave this call to ATen. Its message is the reason."""
 
 
 def result_type() -> Any:

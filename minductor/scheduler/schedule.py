@@ -23,6 +23,7 @@ from ..frontend.graphs import operator_name
 from ..ir.layout import Buffer
 from ..ir.lines import Line, paragraphs, text_of
 from ..ir.program import ComputedBuffer, Program, buffers_in
+from ..ir.subgraphs import SubgraphCall
 from ..records import Decision, Fallback
 from .attention import AttentionNest, fuse_attention, plan_attention
 from .dependencies import DependencyGraph, Node, live_operations
@@ -54,7 +55,7 @@ class Schedule:
 
     @property
     def fallbacks(self) -> list[Fallback]:
-        calls = [task for task in self.tasks if not isinstance(task, KernelPlan)]
+        calls = [task for task in self.tasks if not isinstance(task, KernelPlan | SubgraphCall)]
         return [
             Fallback(operator_name(call.operator), call.reason, call.origins[0]) for call in calls
         ]
@@ -82,11 +83,13 @@ def schedule(
     workers: Callable[[torch.device], int],
     log: list[Decision],
     takes_attention: Callable[[torch.device], bool] = lambda device: False,
+    first_kernel: int = 0,
 ) -> Schedule:
     """Order and fuse a program's operations, and plan its memory. Decisions are added to `log`.
 
     `workers` says how many independent iterations it takes to keep a device busy.
     `takes_attention` says whether its target can be given a whole attention as one kernel.
+    Kernels are numbered from `first_kernel`, since subgraphs' kernels are in the same module.
     """
     options = program.options
     unfused: list[Node] = []
@@ -107,17 +110,19 @@ def schedule(
         fusions += fuse_attention(graph, inputs, policy, takes_attention, log)
     fused = graph.nodes
 
-    tasks, memory = plan_memory(_plan_tasks(fused, program, log), program, log)
+    tasks, memory = plan_memory(_plan_tasks(fused, program, first_kernel, log), program, log)
     return Schedule(
         program, tuple(tasks), memory, tuple(unfused), tuple(fused), tuple(edges), tuple(fusions)
     )
 
 
-def _plan_tasks(nodes: Sequence[Node], program: Program, log: list[Decision]) -> list[Task]:
+def _plan_tasks(
+    nodes: Sequence[Node], program: Program, first_kernel: int, log: list[Decision]
+) -> list[Task]:
     """Lay out each loop nest as a kernel. A call is a task as it stands."""
     users = count_users(nodes, program)
     tasks: list[Task] = []
-    kernel_count = 0
+    kernel_count = first_kernel
     for node in nodes:
         if not isinstance(node, LoopNest):
             tasks.append(node)

@@ -58,6 +58,7 @@ class Explorer:
         _check("stage", left, stages)
         _check("stage", right, stages)
         self._graphs = list(graphs)  # a copy, since a trace may gain a backward graph later
+        self._graphs += [inner for outer in graphs for inner in outer.subgraphs.values()]
         self._profiler = profiler
         self._has_values = values
         self._start = {"view": view, "graph": graph % len(graphs), "left": left, "right": right}
@@ -70,7 +71,7 @@ class Explorer:
         page.write_atomically(path, page.document(page.to_json(self._data())))
 
     def __repr__(self) -> str:
-        return "\n".join(map(str, self._graphs))
+        return "\n".join(str(graph) for graph in self._graphs if not graph.name)
 
     def _repr_mimebundle_(self, **_: Any) -> Forms | tuple[Forms, Forms]:
         """Offer Jupyter each form of the explorer, from which it picks the best it can show.
@@ -106,7 +107,7 @@ class Explorer:
         return {"graphs": graphs, "listings": listings.all, "parents": lineage.parents}
 
     def _graph(self, graph: GraphTrace, listings: Listings) -> dict[str, Any]:
-        data = {"kind": graph.kind, **listings.of(graph)}
+        data = {"kind": f"{graph.kind} {graph.name}".strip(), **listings.of(graph)}
         if "code" not in graph.stages:  # its compilation failed
             return data
         loops = LoopListings(graph, listings.lineage)

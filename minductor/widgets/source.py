@@ -59,6 +59,8 @@ def _graph_breaks(graphs: Sequence[GraphTrace]) -> dict[Place, str]:
     """Write a note for each line at which Dynamo had to end a graph early."""
     notes = {}
     for graph in graphs:
+        if graph.name:  # a subgraph
+            continue
         why = getattr(graph.stages["captured"].module, "compile_subgraph_reason", None)
         if why is None or not why.graph_break or not why.user_stack:
             continue

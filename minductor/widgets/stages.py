@@ -83,7 +83,7 @@ class Listings:
     def target_stages(
         self, module: Module, loops: "LoopListings", heading: Sequence[Line] = ()
     ) -> dict[str, int]:
-        optimised = OptimisedKernels(module.kernels)
+        optimised = OptimisedKernels(module.wrapper.kernels)
         return {
             "optimised": self.add([*heading, *loops.listing(optimised.lines)]),
             "code": self.add([*heading, *loops.listing(module.lines)]),
@@ -92,7 +92,9 @@ class Listings:
     def what_if(self, graph: GraphTrace, target: str, loops: "LoopListings") -> dict[str, int]:
         """What a target that did not run would make of the same schedule."""
         try:
-            module = generate(graph.stages["schedule"], get_target(target), graph.kind)
+            chosen, kind = get_target(target), graph.kind
+            inner = [generate(g.stages["schedule"], chosen, kind) for g in graph.subgraphs.values()]
+            module = generate(graph.stages["schedule"], chosen, kind, [m.wrapper for m in inner])
         except CompileError as error:  # it is only an extra, so say so where it would have been
             position = self.add([line(f"# {text}") for text in str(error).split("\n")])
             return {"optimised": position, "code": position}

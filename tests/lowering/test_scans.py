@@ -4,9 +4,11 @@ import math
 
 import pytest
 import torch
+from combining_programs import LOWERINGS
 from support import LOW_THRESHOLDS, check, check_calls, kernels, reasons, whole
 
 import minductor
+from minductor.conformance import check_target
 
 SCANS = {
     "cumsum": torch.cumsum,
@@ -151,6 +153,56 @@ def test_a_reader_of_other_elements_stays_apart(name):
     trace = check(function, torch.randn(6, 6))
     assert len(kernels(trace)) == 2
     assert any(reason in refusal for refusal in reasons(trace, "refuse"))
+
+
+class Passing(minductor.extend.Target):
+    """Knows only plain loops, and has another target run them."""
+
+    def __init__(self, target):
+        self.target = minductor.extend.get_target(target)
+
+    def emit(self, plan, options):
+        assert "scan(" not in repr(plan) and "reduce(" not in repr(plan)
+        return self.target.emit(plan, options)
+
+
+def with_own_softmax(x):
+    return x.softmax(1).cumsum(1), x + 1
+
+
+def test_a_target_is_given_no_scan_unless_it_claims_them():
+    options = {"target": Passing("interpreter"), "lowerings": LOWERINGS}
+    check(with_own_softmax, torch.randn(3, 9), left_to_aten={"_softmax", "cumsum"}, **options)
+
+
+def test_a_target_that_claims_them_is_given_plain_loops(target):
+    mine = Passing(target)
+    mine.claims_scans = True
+    check(with_own_softmax, torch.randn(3, 40), target=mine, lowerings=LOWERINGS)
+    assert check_target(mine, only="scans")
+
+
+def test_a_scan_in_the_body_of_a_loop():
+    function = lambda x: torch.while_loop(lambda t: t.sum() < 500, lambda t: (t.cumsum(0),), (x,))
+    check(function, torch.ones(6))
+
+
+def test_find_divergence_looks_inside_a_scan():
+    def wrong(x, dim):
+        return minductor.extend.Scan.create(
+            device=x.device,
+            dtypes=[x.dtype],
+            inner_fn=lambda index: [x.load(index)],
+            size=x.size,
+            axis=dim,
+            combine_fn=lambda a, b: [a[0] * b[0]],
+            identity=[1],
+        )[0]
+
+    x, lowerings = torch.randn(3, 9), {torch.ops.aten.cumsum: wrong}
+    assert minductor.find_divergence(nucleus, x) is None
+    found = minductor.find_divergence(nucleus, x, options={"lowerings": lowerings})
+    assert (found.stage, found.origin.operator) == ("ir", "aten.cumsum.default")
 
 
 def test_a_division_in_an_index_does_not_cut_up_the_row():

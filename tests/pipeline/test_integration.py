@@ -176,7 +176,6 @@ VISIBLE_FALLBACKS = {
     "sort": (lambda x: (x * 2).sort().values + 1, {"sort"}),
     "linear_algebra": (lambda x: torch.linalg.matrix_exp(x / 9) + 1, {"linalg_matrix_exp"}),
     "special_function": (lambda x: (x * 2).digamma() + 1, {"digamma"}),
-    "cond": (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,)) + 1, {"cond"}),
     "custom_operator": (mutating_custom_operator, {"add_one_"}),
 }
 

@@ -194,10 +194,13 @@ PRIVATE_NAMES = """
     torch._guards:TracingContext.get
     torch._guards:detect_fake_mode
     torch._higher_order_ops.auto_functionalize:get_mutable_args
+    torch._higher_order_ops.auto_functionalize:get_mutable_args_from_schema
     torch._higher_order_ops.auto_functionalize:read_view_information_from_args
     torch._higher_order_ops.auto_functionalize:try_use_slice
     torch._tensor_str:printoptions
     torch.autograd.forward_ad:_current_level
+    torch.autograd.profiler:_is_profiler_enabled
+    torch.fx.experimental.proxy_tensor:_CURRENT_MAKE_FX_TRACER.__class__
     torch.fx:GraphModule._set_replace_hook
     torch.utils._sympy.functions:FloorDiv
     torch.utils._sympy.functions:Max

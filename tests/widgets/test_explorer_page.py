@@ -471,7 +471,9 @@ def test_an_unusual_graph_can_be_explored(visit, name):
     function, options = UNUSUAL[name]
     trace = minductor.explain(function, torch.randn(2, 16), options=INTERPRETED | options)
     page = visit(trace.show("profile"))
-    open_everything(page, len(trace.graphs))
+    open_everything(page, len(trace.graphs) + len(trace.graphs[0].subgraphs))
+    if trace.graphs[0].subgraphs:
+        page.locator("[data-graph='0']").click()
     page.locator("[data-view=stages]").click()
     for stage in STAGES:
         page.get_by_label("Stage on the right").select_option(stage)

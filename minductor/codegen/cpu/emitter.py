@@ -39,7 +39,12 @@ def emit_kernel(plan: KernelPlan, threads: Expr, options: Options) -> KernelCode
     lines = (Line(f"@{decorator}"), *signature, *indent(_body(plan, printer)))
     imports = tuple(sorted(printer.imports))
     return KernelCode(
-        text_of(lines), _launch(plan, threads), imports, language="Numba", lines=lines
+        text_of(lines),
+        _launch(plan, threads),
+        imports,
+        language="Numba",
+        lines=lines,
+        _tells_profiler=True,
     )
 
 

@@ -13,7 +13,7 @@ stage alone, by switching parts off: it is `compiler_bisector.py`.
 import functools
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from torch import Tensor, fx
 from ...codegen.choosing import choose, fuses_attention
 from ...codegen.interpreter import InterpreterTarget
 from ...codegen.target import KernelCode, Target
-from ...codegen.targets import get_target
+from ...codegen.targets import claims_scans, get_target
 from ...compile_fx import compile_graph
 from ...errors import blame
 from ...frontend.aliasing import base
@@ -32,7 +32,7 @@ from ...frontend.graphs import FxGraph, add_call, origin
 from ...frontend.passes import remove_dead_code
 from ...graph_trace import GraphTrace, Stages
 from ...ir.dtypes import SUPPORTED
-from ...lowering.choices import Chooser
+from ...ir.program import Program
 from ...lowering.graph import lower
 from ...options import Options
 from ...records import GraphKind
@@ -63,10 +63,14 @@ def check_loops(
     unscheduled = replace(interpreted, fusion=False, buffer_reuse=False, split_size=sys.maxsize)
     compilers = {"ir": unscheduled, "schedule": interpreted, "code": options}
     values = node_values(simplified, args)
-    # Every trial generates just those products that the user's own target and options would.
-    chooser = functools.partial(choose, target, options, timings=[])
+    # Every trial generates just those products and scans that the user's own target would.
+    lowering = functools.partial(
+        lower,
+        choose=functools.partial(choose, target, options, timings=[]),
+        claims_scans=functools.partial(claims_scans, target),
+    )
     for stage, settings in compilers.items():
-        found = Trial(stage, settings, chooser, simplified, kind, args, values, tolerance).search()
+        found = Trial(stage, settings, lowering, simplified, kind, args, values, tolerance).search()
         if found is not None:
             return found
     return None
@@ -77,7 +81,7 @@ class Interpreting(InterpreterTarget):
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.claims_contractions = True
+        self.claims_contractions = self.claims_scans = self._orders_scans = True
         self._fuses_attention = fuses_attention(target, HOST)
 
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
@@ -107,7 +111,7 @@ class Trial:
 
     stage: str  # the one to blame
     options: Options
-    chooser: Chooser
+    lower: Callable[..., Program]
     graph: FxGraph
     kind: GraphKind
     args: list[Any]
@@ -199,7 +203,7 @@ class Trial:
         """Run the rest of the pipeline on a graph that the passes have already been through."""
         supports = get_target(self.options.target).supports
         with blame("lowering"):
-            program = lower(simplified, self.options, supports, choose=self.chooser)
+            program = self.lower(simplified, self.options, supports)
         trace = GraphTrace(self.kind, Stages(simplified=simplified, ir=program))
         compiled = compile_graph(simplified, self.options, trace)
         return compiled, trace.stages["schedule"]
