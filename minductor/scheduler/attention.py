@@ -13,9 +13,9 @@ the loop over rows, and then one row of scores is all that has to be kept:
         for d in range(width):
             out[i, d] = dot(weights[i], v[:, d])
 
-Nothing here knows what a softmax is. Any work along the rows will do, unless it has a combine function.
-The one rule is that wherever a nest writes a buffer that another uses, both must use the same *row*
-in the same iteration. A first reading can skip this file.
+Nothing here knows what a softmax is. Any plain work along the rows will do, with any epilogue
+before it. The one rule is that wherever a nest writes a buffer that another uses, both must use the
+same *row* in the same iteration. A first reading can skip this file.
 
 Inductor shares loops in this way in `OuterLoopFusedSchedulerNode`, though never with a product.
 """

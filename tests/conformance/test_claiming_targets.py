@@ -55,8 +55,14 @@ def test_a_target_that_does_not_claim_contractions_never_meets_one(name):
 def test_a_claim_is_found_wherever_a_compile_finds_it():
     subclass = Subclass()
     subclass.claims_contractions = True
-    for target in (Claiming(), subclass, {"cpu": Claiming()}, {"cuda": Planted()}, "interpreter"):
+    for target in (
+        Claiming(),
+        subclass,
+        {"cpu": Claiming()},
+    ):
         assert default_groups(target) == (*GROUPS, "contractions")
+    for built_in in ({"cuda": Planted()}, "interpreter"):
+        assert default_groups(built_in) == (*GROUPS, "contractions", "scans")
     names = ["contractions/prologue", "contractions/bad_index", "contractions/backward"]
     report = check_target({"cpu": subclass}, only=names)
     assert {result.status for result in report.results} == {"passed"}, report
