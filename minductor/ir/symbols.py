@@ -44,6 +44,10 @@ class Var(sympy.Symbol):
         """What sympy compares to tell whether two variables are the same."""
         return self.name, self.lower, self.upper, self.hint
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """How `pickle` and `copy` make it again. sympy's own way would lose its range."""
+        return self.create, (self.name, self.lower, self.upper, self.hint)
+
 
 class SizeVar(Var):
     """A size that is fixed during one call. Its name is Python source that gives its value.
@@ -71,6 +75,9 @@ class ComputedVar(SizeVar):
         """Two graphs may each have an `s0 - 1`, and know different things about their `s0`."""
         return *super()._hashable_content(), self.formula
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ComputedVar.of, (self.formula,)
+
 
 class LoopVar(Var):
     """A variable that changes within a kernel."""
@@ -81,7 +88,7 @@ class LoopVar(Var):
 
 
 @cached
-def loop_var(name: str, size: Expr) -> LoopVar:
+def loop_var(name: str, size: Expr | int) -> LoopVar:
     """The variable of the loop `for name in range(size)`."""
     return LoopVar.create(name, 0, size - 1)
 
