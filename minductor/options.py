@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .errors import OptionError
+from .inductor_options import translated
 from .torch_internals.operators import OpOverload, OpOverloadPacket
 
 if TYPE_CHECKING:  # for annotations alone: every stage takes options, and options name these
@@ -65,7 +66,9 @@ class Options:
     lowerings: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
     pre_grad_passes: Sequence[Callable[..., Any]] = ()
     post_grad_passes: Sequence[Callable[..., Any]] = ()
+    partition_fn: Callable[..., Any] | None = None
     fusion_policy: "FusionPolicy | None" = None
+    plan_passes: Sequence[Callable[..., Any]] = ()
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -90,10 +93,13 @@ class Options:
         policy = self.fusion_policy
         if policy is not None and not _has(policy, "force forbid score_fusion worth_fusing"):
             raise OptionError(f"fusion_policy must be an instance of FusionPolicy, not {policy!r}")
+        if self.partition_fn is not None and not callable(self.partition_fn):
+            raise OptionError(f"partition_fn must be a function, not {self.partition_fn!r}")
         _check_table("decompositions", self.decompositions, allows_none=True)
         _check_table("lowerings", self.lowerings, allows_none=False)
         _check_passes("pre_grad_passes", self.pre_grad_passes)
         _check_passes("post_grad_passes", self.post_grad_passes)
+        _check_passes("plan_passes", self.plan_passes)
 
 
 def _check_table(name: str, table: object, allows_none: bool) -> None:
@@ -138,6 +144,7 @@ def parse_options(options: Mapping[str, Any] | Options | None, mode: str | None 
         return options
     if not isinstance(options, Mapping):
         raise OptionError(f"options must be a dict or an Options, not {options!r}")
+    options = translated(options)
     names = [option.name for option in fields(Options)]
     if unknown := [name for name in options if name not in names]:
         raise OptionError(f"unknown option {_listed(unknown)}; the options are {_listed(names)}")

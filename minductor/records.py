@@ -40,8 +40,8 @@ Action = Literal[
     "refuse",  # it kept two loop nests apart
     "localize",  # it kept a buffer inside one kernel
     "reuse",  # it gave a dead buffer's memory to a new one
-    "apply",  # the target made one of its rewrites to a kernel
-    "skip",  # the target left one out
+    "apply",  # the target made one of its rewrites to a kernel, or a user's plan pass changed it
+    "skip",  # the target left one out, or the pass made no change
 ]
 
 
@@ -52,7 +52,7 @@ class Decision:
     action: Action
     subjects: tuple[str, ...]
     reason: str
-    rule: str = ""  # the rule that refused a fusion, or the name of a target's rewrite
+    rule: str = ""  # the rule that refused a fusion, or the name of a rewrite or of a plan pass
     indices: tuple[str, ...] = ()  # for the rule "same element": the two accesses that differ
 
     def __str__(self) -> str:

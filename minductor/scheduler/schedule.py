@@ -31,6 +31,7 @@ from .memory import MemoryPlan, Task, plan_memory
 from .nests import LoopNest
 from .passes import plan_kernel
 from .plan import KernelPlan
+from .plan_passes import PlannedKernels, run_plan_passes
 from .policy import FusionPolicy
 from .splitting import split_if_long
 
@@ -47,6 +48,7 @@ class Schedule:
     fused: tuple[Node, ...]  # the nodes after it: one for each task
     edges: tuple[tuple[int, int], ...] = ()  # (a, b) if `unfused[b]` directly follows `unfused[a]`
     fusions: tuple[Fusion, ...] = ()  # what each "fuse" decision made, in order
+    planned: PlannedKernels | None = None  # the kernels before and after each of the user's passes
 
     @property
     def kernels(self) -> list[KernelPlan]:
@@ -107,10 +109,13 @@ def schedule(
         fusions += fuse_attention(graph, inputs, policy, takes_attention, log)
     fused = graph.nodes
 
-    tasks, memory = plan_memory(_plan_tasks(fused, program, log), program, log)
-    return Schedule(
-        program, tuple(tasks), memory, tuple(unfused), tuple(fused), tuple(edges), tuple(fusions)
-    )
+    tasks = _plan_tasks(fused, program, log)
+    planned = None
+    if options.plan_passes:
+        tasks, planned = run_plan_passes(tasks, options.plan_passes, log)
+    tasks, memory = plan_memory(tasks, program, log)
+    record = tuple(unfused), tuple(fused), tuple(edges), tuple(fusions), planned
+    return Schedule(program, tuple(tasks), memory, *record)
 
 
 def _plan_tasks(nodes: Sequence[Node], program: Program, log: list[Decision]) -> list[Task]:

@@ -46,6 +46,8 @@ class Listings:
         loops = LoopListings(graph, self.lineage)
         realized = _notes(graph, "realize", "realized")
         stages["ir"] = self.add(loops.listing(graph.stages["ir"].lines, realized))
+        if "planned" in graph.stages:
+            stages["planned"] = self.add(loops.listing(graph.stages["planned"].lines))
         if "schedule" in graph.stages:
             stages["schedule"] = self.add(loops.listing(graph.stages["schedule"].lines))
         if "code" in graph.stages:

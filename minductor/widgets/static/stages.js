@@ -12,6 +12,7 @@ const STAGES = {
   decomposed: ["Decomposed", "fewer kinds of operator"],
   simplified: ["Simplified", "after the graph passes"],
   ir: ["Loop IR", "one loop nest for each buffer"],
+  planned: ["Planned", "before and after each plan pass"],
   schedule: ["Schedule", "after fusion"],
   optimised: ["Optimised", "after the target's own rewrites"],
   code: ["Code", "what runs"],
