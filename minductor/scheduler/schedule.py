@@ -23,6 +23,7 @@ from ..frontend.graphs import operator_name
 from ..ir.layout import Buffer
 from ..ir.lines import Line, paragraphs, text_of
 from ..ir.program import ComputedBuffer, Program, buffers_in
+from ..ir.values import Value
 from ..records import Decision, Fallback
 from .attention import AttentionNest, fuse_attention, plan_attention
 from .dependencies import DependencyGraph, Node, live_operations
@@ -92,10 +93,11 @@ def schedule(
     """
     options = program.options
     unfused: list[Node] = []
+    parts_of: dict[Value, Buffer] = {}  # the partial results that split reductions may share
     for operation in live_operations(program):
         if isinstance(operation, ComputedBuffer):
             nest = LoopNest.of(operation)
-            unfused += split_if_long(nest, workers(nest.device), options.split_size, log)
+            unfused += split_if_long(nest, workers(nest.device), options.split_size, log, parts_of)
         else:
             unfused.append(operation)
 
