@@ -13,6 +13,7 @@ reading can skip this file, and Inductor has no counterpart.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from sympy import Expr
@@ -153,7 +154,8 @@ class DryRun:
             return count
         return self.number(buffer.layout.extent)
 
-    def example(self, points: Points, k: int) -> str:
+    def example(self, points: Points, k: Any) -> str:
+        """The sizes, and the loops' variables at point number `k`."""
         values = self.sizes | {name: values[k] for name, values in points.items()}
         equations = [f"{name} = {value}" for name, value in values.items()]
         return f" when {', '.join(equations)}" if equations else ""

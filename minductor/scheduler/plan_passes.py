@@ -24,6 +24,7 @@ from .addresses import InvalidPlan
 from .builders import map_loops, substitute
 from .memory import Task
 from .plan import KernelPlan, Loop, Step, loops_in, map_bodies, move_locals
+from .scans import as_plain_loops
 from .validation import validate
 
 
@@ -70,10 +71,10 @@ def run_plan_passes(
     """Give each kernel to every pass in turn. Return the new tasks, and the record for a trace."""
     new_tasks = list(tasks)
     results = []
-    for position, scheduled in enumerate(tasks):
-        if not isinstance(scheduled, KernelPlan):
+    for position, task in enumerate(tasks):
+        if not isinstance(task, KernelPlan):
             continue
-        plan = scheduled
+        plan = scheduled = as_plain_loops(task)
         for user_pass in passes:
             result = _run_pass(user_pass, plan)
             results.append(result)
@@ -82,7 +83,7 @@ def run_plan_passes(
             else:
                 log.append(Decision("apply", (plan.name,), "the pass changed it", result.name))
             plan = result.after
-        if plan is not scheduled:
+        if plan is not scheduled:  # otherwise it keeps its scans, for which targets have fast code
             new_tasks[position] = _for_later_stages(plan, scheduled)
     return new_tasks, PlannedKernels(tuple(results))
 
@@ -188,5 +189,5 @@ def _with_safe_names(plan: KernelPlan, scheduled: KernelPlan) -> KernelPlan:
 
 
 def _names_in(plan: KernelPlan) -> set[str]:
-    named = [*plan.outer, *plan.locals, *(loop.var for loop in loops_in(plan.steps))]
-    return {thing.name for thing in named}
+    loops = loops_in(Loop.over(plan.outer, plan.steps))
+    return {loop.var.name for loop in loops} | {local.name for local in plan.locals}

@@ -90,7 +90,7 @@ def _check_variables(plan: KernelPlan, before: KernelPlan) -> None:
     for buffer in before.buffers:
         for formula in (*buffer.layout.size, *buffer.layout.stride):
             sizes |= variables(formula)
-    taken = {thing.name for thing in (*sizes, *before.buffers)}
+    taken = {size.name for size in sizes} | {buffer.name for buffer in before.buffers}
     for local in plan.locals:
         _check_name(local, taken)
         _check_formula(local.layout.numel, f"the length of {local}", sizes)
@@ -237,12 +237,10 @@ def _change_of_shape(plan: KernelPlan, before: KernelPlan) -> str | None:
     if not (Contraction.of(plan) or is_attention(plan)):
         return "it no longer adds up products, starting from 0"
     for new, old in zip(bodies(plan.steps), bodies(before.steps), strict=True):
-        if not _names_loaded(new.values) <= _names_loaded(old.values):
-            return "a body loads from a buffer that it did not"
-    for new_parts, old_parts in zip(_products(plan), _products(before), strict=True):
-        for factor in (new_parts.left, new_parts.right):
-            if not any(_uses(factor) <= _uses(old) for old in (old_parts.left, old_parts.right)):
-                return "a factor uses a loop or a buffer that it did not"
+        if _names_loaded(new.values) != _names_loaded(old.values):
+            return "a body loads from other buffers than it did"
+    if _factors(plan) != _factors(before):
+        return "a factor uses other loops or buffers than it did"
     return None
 
 
@@ -258,17 +256,20 @@ def _outline(plan: KernelPlan) -> list[object]:
     return [set(plan.outer), locals_, *map(of, plan.steps)]
 
 
-def _products(plan: KernelPlan) -> list[Contraction]:
+def _factors(plan: KernelPlan) -> list[set[frozenset[str]]]:
+    """For each product in a plan, what each of its two factors uses."""
     if plan.kind == "contraction":
-        return [contraction_in(plan.outer, plan.steps)]
-    ends = loops_in(plan.steps[:1])[0], loops_in(plan.steps[-1:])[0]
-    return [contraction_in((), loop.steps) for loop in ends]
+        products = [contraction_in(plan.outer, plan.steps)]
+    else:
+        ends = loops_in(plan.steps[:1])[0], loops_in(plan.steps[-1:])[0]
+        products = [contraction_in((), loop.steps) for loop in ends]
+    return [{_uses(product.left), _uses(product.right)} for product in products]
+
+
+def _uses(factor: Value) -> frozenset[str]:
+    loops = {var.name for var in loops_used(factor) if not isinstance(var, Indirect)}
+    return frozenset(loops | _names_loaded(in_order([factor])))
 
 
 def _names_loaded(values: Sequence[Value]) -> set[str]:
     return {value.buffer.name for value in values if value.op == "load"}
-
-
-def _uses(factor: Value) -> set[str]:
-    loops = {var.name for var in loops_used(factor) if not isinstance(var, Indirect)}
-    return loops | _names_loaded(in_order([factor]))

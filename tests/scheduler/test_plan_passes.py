@@ -11,6 +11,7 @@ from support import LOW_THRESHOLDS, check, check_calls, kernels, recording, run_
 from torch import randn
 
 import minductor
+from minductor.codegen.interpreter import InterpreterTarget
 from minductor.extend import (
     Contraction,
     Loop,
@@ -25,6 +26,7 @@ from minductor.extend import (
     substitute,
 )
 from minductor.scheduler.plan import bodies, loops_in
+from minductor.scheduler.scans import has_scans
 
 from .plan_passes import PASSES, exp_by_halves, in_blocks, outer_loops_swapped, twice
 
@@ -110,6 +112,16 @@ def test_a_subclass_of_loop_stays_one():
     passes = [marking, in_blocks, copy.deepcopy]
     (kernel,) = kernels(check(lambda x: x.sum(1), randn(5, 9), plan_passes=passes))
     assert [type(loop) for loop in loops_in(kernel.plan.steps)] == [Loop, MarkedLoop]
+
+
+@pytest.mark.sampled(3)
+def test_a_scan_is_given_as_plain_loops_and_kept_if_nothing_changes(target):
+    function, x = lambda x: x.exp().cumsum(1), randn(5, 40)
+    trace = check(function, x, target=target, plan_passes=[unchanged])
+    (result,) = trace.graphs[0].stages["planned"].results
+    assert not has_scans(result.before) and has_scans(kernels(trace)[0].plan)
+    trace = check(function, x, target=target, plan_passes=[exp_by_halves, in_blocks])
+    assert not has_scans(kernels(trace)[0].plan)
 
 
 # Products.
@@ -283,6 +295,16 @@ def test_plans_that_are_copied_together_share_their_buffers(copier):
     plans = [k.plan for k in kernels(check(function, randn(3, 4), target="interpreter"))]
     first, *_, last = copier(plans)
     assert first.writes[0] in last.reads and first.writes[0] not in plans[-1].reads
+
+
+@pytest.mark.parametrize("copier", [copy.deepcopy, pickled])
+def test_a_copy_of_a_scan_runs(copier):
+    class Copying(InterpreterTarget):
+        def emit(self, plan, options):
+            return super().emit(copier(plan), options)
+
+    trace = check(lambda x: x.cummax(1), randn(3, 9), target=Copying())
+    assert has_scans(kernels(trace)[0].plan)
 
 
 @pytest.mark.parametrize("copier", [copy.deepcopy, pickled])

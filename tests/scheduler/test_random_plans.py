@@ -30,19 +30,24 @@ class RandomPlan:
 
     def __init__(self, seed):
         self.random = random.Random(seed)
+        self.is_tame = seed % 3 == 0  # with whole passes over one row, as the scheduler's have
 
     def __call__(self, plan):
         (self.x,), (self.y,) = plan.reads, plan.writes
         self.names = self.random.sample(NAMES, len(NAMES))
-        self.row, r = loop_var(self.names.pop(), ROWS), loop_var(self.names.pop(), COLUMNS)
+        self.row = loop_var(self.names.pop(), ROWS)
+        self.r = r = loop_var(self.names.pop(), COLUMNS)
         lengths = self.random.sample([None, None, COLUMNS], self.random.randint(0, 3))
         self.locals = [new_local(plan, self.names.pop(), torch.float32, n) for n in lengths]
         everything = [self.y, *self.locals]
-        first = [Store(b, self.place(b, r), self.load(self.x, r)) for b in everything]
-        first = [s if s.index != 0 else replace(s, value=self.load(self.x, 0)) for s in first]
+        first = [
+            Store(b, self.place(b, r), self.load(self.x, r)) for b in everything if b.layout.size
+        ]
+        cleared = [Store(b, 0, ops.constant(0, b.dtype)) for b in everything if not b.layout.size]
         total = sum(self.load(buffer, r) for buffer in everything)
         last = Store(self.y, self.place(self.y, r), total)
         steps = [
+            LoopBody(cleared),
             Loop(r, 0, COLUMNS, [LoopBody(first)]),
             *self.steps([]),
             Loop(r, 0, COLUMNS, [LoopBody([last])]),
@@ -60,6 +65,8 @@ class RandomPlan:
 
     def column(self, loops):
         last = loops[-1] if loops else self.random.randrange(COLUMNS)
+        if self.is_tame and self.random.random() < 0.9:
+            return last
         wrapped = ModularIndexing(sum(loops) + self.random.randrange(4), 1, COLUMNS)
         return self.random.choice([last, last, last, COLUMNS - 1 - last, wrapped, 3])
 
@@ -75,7 +82,9 @@ class RandomPlan:
         var, other = loop_var(self.names[len(loops)], size), self.random.choice([self.row, *loops])
         start = self.random.choice([0, 0, 0, 1, other])
         stop = self.random.choice([size, size, size, size - 1, Min(other, size)])
-        inside = self.steps([*loops, var])
+        if self.is_tame and not loops:
+            var, start, stop = self.r, 0, COLUMNS
+        inside = [self.body([*loops, var])] if self.is_tame else self.steps([*loops, var])
         # Of plain stores to one element any may win, unless their loop also loads from the buffer.
         loaded = {load.detail for body in bodies(inside) for load in body.loads}
         for buffer in dict.fromkeys(s.buffer for s in stores_in(inside) if s.mode is None):
@@ -99,7 +108,7 @@ class RandomPlan:
 
     def body(self, loops):
         stores = []
-        for _ in range(self.random.randint(1, 2)):
+        for _ in range(1 if self.is_tame else self.random.randint(1, 2)):
             buffer = self.random.choice([self.y, *self.locals])
             value = self.value(loops) - self.value(loops)
             mode = self.random.choice([None, None, "sum", "sum", "max"])

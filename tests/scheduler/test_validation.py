@@ -197,7 +197,8 @@ MISTAKES = [
     ("sum", lambda plan: replace(plan, kind="contraction"), "kind can stay 'loops'"),
     ("product", lambda p: replace(in_blocks(p), kind=p.kind), "'contraction', since its loops"),
     ("product", each_value("mul", lambda v: v + 1), "no longer adds up products.* kind='loops'"),
-    ("product", each_value("mul", both_factors_use_the_row), "a factor uses a loop or a buffer"),
+    ("product", each_value("mul", both_factors_use_the_row), "a factor uses other loops or"),
+    ("attention", each_value("mul", lambda v: v.args[1] * v.args[1]), "loads from other buffers"),
     ("attention", lambda p: replace(in_blocks(p), kind=p.kind), "'attention', since its loops"),
     ("attention", each_value("mul", lambda v: v + 1), "no longer adds up products"),
 ]
