@@ -3,17 +3,21 @@
 Inductor's counterpart is `BaseScheduling`, in `scheduler.py`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from ..ir.dtypes import SUPPORTED
+from ..ir.instructions import Instruction
 from ..ir.lines import Line
 from ..lowering.choices import Choice, Workload
 from ..options import Options
 from ..scheduler.plan import KernelPlan
+
+# Makes a tensor of this size, strides, dtype and device, with whatever its memory happens to hold.
+Allocator = Callable[[Sequence[int], Sequence[int], torch.dtype, torch.device], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class KernelCode:
     language: str = "Python"
     lines: tuple[Line, ...] = field(default=(), repr=False)  # those of `source`, with their tags
     rewrites: tuple[PlanRewrite, ...] = field(default=(), repr=False)
+    # Whether `launch` itself tells `torch.profiler` its name. If not, the wrapper does.
+    _tells_profiler: bool = field(default=False, repr=False)
 
     @staticmethod
     def calling(function: Callable[..., Any], plan: KernelPlan, listing: str) -> "KernelCode":
@@ -58,6 +64,13 @@ class Target:
     # Set it to True to be given matrix products too, each as a plan with its epilogue.
     claims_contractions = False
     _fuses_attention: bool = False  # whether a plan may also be a whole attention
+    # Set it to True to be given scans too. Their loops must run in order.
+    claims_scans = False
+    _orders_scans: bool = False  # whether they come as `scan` and `reduce` ops, not plain loops
+    # The instructions that its plans may hold. Any other is replaced by its definition.
+    native_instructions: Collection[Instruction] = ()
+    # Define this as a method, to supply the memory for the wrapper's buffers.
+    allocate_buffer: Allocator | None = None
 
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
         """Whether its kernels can use such tensors. Operators on any others are left to ATen."""

@@ -13,6 +13,8 @@ This file asks the target for each kernel, and lists the wrapper's statements. F
 Inductor's is `PythonWrapperCodegen`, in `codegen/wrapper.py`.
 """
 
+from collections.abc import Sequence
+
 from ..errors import blame
 from ..frontend.opaque import OpaqueCallable
 from ..ir.layout import Buffer, Opaque
@@ -20,10 +22,14 @@ from ..ir.program import ExternKernel, buffers_in
 from ..records import GraphKind, Origin
 from ..scheduler.memory import addressed_buffers
 from ..scheduler.plan import KernelPlan
+from ..scheduler.scans import as_plain_loops
 from ..scheduler.schedule import Schedule
+from .allocators import allocator_for
+from .instructions import expand_instructions
 from .kernel import Kernel
 from .module import Module, print_module
 from .target import KernelCode, Target
+from .targets import native_instructions, orders_scans
 from .wrapper_ir import (
     AllocateLine,
     AllocFromPoolLine,
@@ -40,12 +46,16 @@ from .wrapper_ir import (
     TakePoolLine,
     Wrapper,
     WrapperLine,
+    is_guarded,
 )
 
 
-def generate(schedule: Schedule, target: Target, kind: GraphKind) -> Module:
+def generate(
+    schedule: Schedule, target: Target, kind: GraphKind, subgraphs: Sequence[Wrapper] = ()
+) -> Module:
+    """`subgraphs` are the wrappers of the branches and loop bodies that the schedule runs."""
     statements = WrapperWriter(schedule, target, kind).call_body()
-    return print_module(Wrapper(kind, schedule, tuple(statements)))
+    return print_module(Wrapper(kind, schedule, tuple(statements), tuple(subgraphs)))
 
 
 class WrapperWriter:
@@ -62,9 +72,10 @@ class WrapperWriter:
         lines: list[WrapperLine] = [InputsLine()]
         lines += [BindLine(symbol, source) for symbol, source in program.bindings]
         lines += self.size_checks(after=None)
-        if self.kind == "backward":  # Dynamo guards the inputs of the other kinds
+        if not is_guarded(program, self.kind):  # a backward graph or a subgraph
             lines += [ConformLine(b) for b in buffers_in(program.inputs) if b in self.addressed]
-        if memory.pool.offsets:
+        has_pool = any(not allocator_for(self.target, b.device) for b in memory.pool.offsets)
+        if has_pool:
             lines.append(TakePoolLine(memory.pool.size))
         for position, task in enumerate(self.schedule.tasks):
             for buffer in memory.allocate[position]:
@@ -76,9 +87,9 @@ class WrapperWriter:
                 lines += self.size_checks(after=task)
             if memory.free[position]:
                 lines.append(FreeLine(tuple(memory.free[position])))
-        if memory.pool.offsets:
+        if has_pool:
             lines.append(KeepPoolLine())
-        lines += [AllocateLine(buffer, ()) for buffer in self.empty_outputs()]
+        lines += [self.allocate(buffer, ()) for buffer in self.empty_outputs()]
         lines.append(ReturnLine())
         return lines
 
@@ -89,12 +100,17 @@ class WrapperWriter:
         reuses, pool = self.schedule.memory.reuses, self.schedule.memory.pool
         if buffer in reuses:
             return ReuseLine(buffer, reuses[buffer], origins)
+        if allocator := allocator_for(self.target, buffer.device):
+            return AllocateLine(buffer, origins, allocator)
         if buffer in pool.offsets:
             return AllocFromPoolLine(buffer, pool.offsets[buffer], origins)
         return AllocateLine(buffer, origins)
 
     def kernel_call(self, plan: KernelPlan) -> KernelCallLine:
         with blame("code generation", *plan.origins):
+            if not orders_scans(self.target, plan.device):
+                plan = as_plain_loops(plan)
+            plan = expand_instructions(plan, native_instructions(self.target, plan.device))
             code = self.target.emit(plan, self.program.options)
             if not isinstance(code, KernelCode):
                 raise TypeError(f"a target's emit must return a KernelCode, not {code!r}")

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from sympy import Expr
 
 from ..ir.layout import Buffer
-from ..ir.program import ExternKernel, SizeCheck
+from ..ir.program import ExternKernel, Program, SizeCheck
 from ..records import GraphKind, Origin
 from ..scheduler.schedule import Schedule
 from .kernel import Kernel
+from .target import Allocator
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class AllocateLine:
 
     buffer: Buffer
     origins: tuple[Origin, ...]  # of the task that will fill it
+    allocator: Allocator | None = None  # the target's own, to call in place of `empty_cpu`
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class KernelCallLine:
 
 @dataclass(frozen=True)
 class ExternKernelLine:
-    """`buf1 = torch.ops.aten.cumsum.default(buf0, 0)`: calls ATen."""
+    """`buf1 = torch.ops.aten.digamma.default(buf0)`: calls ATen, or else runs subgraphs."""
 
     call: ExternKernel
     checked: frozenset[Buffer]  # the results that go through `conform`
@@ -141,7 +143,14 @@ class Wrapper:
     kind: GraphKind
     schedule: Schedule
     statements: tuple[WrapperLine, ...]
+    subgraphs: tuple["Wrapper", ...] = ()  # all that it runs, at any depth, each once
 
     @property
     def kernels(self) -> list[Kernel]:
+        """Those that it launches itself."""
         return [line.kernel for line in self.statements if isinstance(line, KernelCallLine)]
+
+
+def is_guarded(program: Program, kind: GraphKind) -> bool:
+    """Whether Dynamo checks a graph's inputs. It does not for a backward graph or a subgraph."""
+    return kind != "backward" and not program.name

@@ -13,7 +13,7 @@ stage alone, by switching parts off: it is `compiler_bisector.py`.
 import functools
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,8 +22,8 @@ from torch import Tensor, fx
 
 from ...codegen.choosing import choose, fuses_attention
 from ...codegen.interpreter import InterpreterTarget
-from ...codegen.target import Target
-from ...codegen.targets import get_target
+from ...codegen.target import KernelCode, Target
+from ...codegen.targets import claims_scans, get_target
 from ...compile_fx import compile_graph
 from ...errors import blame
 from ...frontend.aliasing import base
@@ -31,12 +31,15 @@ from ...frontend.capture import CompiledGraph
 from ...frontend.graphs import FxGraph, add_call, origin
 from ...frontend.passes import remove_dead_code
 from ...graph_trace import GraphTrace, Stages
-from ...lowering.choices import Chooser
+from ...ir.dtypes import SUPPORTED
+from ...ir.program import Program
 from ...lowering.graph import lower
 from ...options import Options
 from ...records import GraphKind
-from ...scheduler.plan import bodies
+from ...scheduler.plan import KernelPlan, bodies
 from ...scheduler.schedule import Schedule
+from ...torch_internals.pytrees import tree_map_only
+from ..host import HOST, copy_to, memory_of
 from .eager import (
     is_uninitialised,
     last_writers,
@@ -60,10 +63,14 @@ def check_loops(
     unscheduled = replace(interpreted, fusion=False, buffer_reuse=False, split_size=sys.maxsize)
     compilers = {"ir": unscheduled, "schedule": interpreted, "code": options}
     values = node_values(simplified, args)
-    # Every trial generates just those products that the user's own target and options would.
-    chooser = functools.partial(choose, target, options, timings=[])
+    # Every trial generates just those products and scans that the user's own target would.
+    lowering = functools.partial(
+        lower,
+        choose=functools.partial(choose, target, options, timings=[]),
+        claims_scans=functools.partial(claims_scans, target),
+    )
     for stage, settings in compilers.items():
-        found = Trial(stage, settings, chooser, simplified, kind, args, values, tolerance).search()
+        found = Trial(stage, settings, lowering, simplified, kind, args, values, tolerance).search()
         if found is not None:
             return found
     return None
@@ -74,14 +81,28 @@ class Interpreting(InterpreterTarget):
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.claims_contractions = True
-        self._fuses_attention = fuses_attention(target, torch.device("cpu"))
+        self.claims_contractions = self.claims_scans = self._orders_scans = True
+        self._fuses_attention = fuses_attention(target, HOST)
 
     def supports(self, device: torch.device, dtype: torch.dtype) -> bool:
-        return super().supports(device, dtype) and self.target.supports(device, dtype)
+        return dtype in SUPPORTED and self.target.supports(device, dtype)
 
     def workers(self, device: torch.device) -> int:
         return self.target.workers(device)
+
+    def emit(self, plan: KernelPlan, options: Options) -> KernelCode:
+        code = super().emit(plan, options)
+        if plan.device == HOST:
+            return code
+
+        def run_on_copies(*arguments: Any) -> None:  # NumPy can read only the CPU's memory
+            copies = tree_map_only(Tensor, lambda x: copy_to(x, HOST), arguments)
+            code.objects[plan.name](*copies)
+            for buffer, tensor, copy in zip(plan.buffers, arguments, copies, strict=False):
+                if buffer in plan.writes:
+                    memory_of(tensor).copy_(memory_of(copy))
+
+        return KernelCode.calling(run_on_copies, plan, listing=repr(plan))
 
 
 @dataclass
@@ -90,7 +111,7 @@ class Trial:
 
     stage: str  # the one to blame
     options: Options
-    chooser: Chooser
+    lower: Callable[..., Program]
     graph: FxGraph
     kind: GraphKind
     args: list[Any]
@@ -182,7 +203,7 @@ class Trial:
         """Run the rest of the pipeline on a graph that the passes have already been through."""
         supports = get_target(self.options.target).supports
         with blame("lowering"):
-            program = lower(simplified, self.options, supports, choose=self.chooser)
+            program = self.lower(simplified, self.options, supports)
         trace = GraphTrace(self.kind, Stages(simplified=simplified, ir=program))
         compiled = compile_graph(simplified, self.options, trace)
         return compiled, trace.stages["schedule"]
