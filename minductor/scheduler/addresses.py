@@ -48,14 +48,14 @@ def check_addresses(plan: KernelPlan, before: KernelPlan) -> None:
         except InvalidPlan:
             continue  # so these are sizes that a guard or the wrapper would turn away
         new = DryRun(plan, choose)
-        for buffer in [b for b in before.writes if b in new.stored and b in old.stored]:
+        for buffer in [b for b in new.stored if b in old.stored]:
             for place in np.setdiff1d(old.stored[buffer], new.stored[buffer]):
                 lost = f"part of the output {buffer} is lost: nothing stores to element {place}"
                 raise InvalidPlan(lost + new.example({}, 0))
 
 
 class DryRun:
-    """Goes through a plan as it is made, with the value that `choose` gives for each size."""
+    """Making one tries a plan, and may raise. Each size has the value that `choose` gives it."""
 
     def __init__(self, plan: KernelPlan, choose: Callable[[Var], int]) -> None:
         self.plan, self.choose = plan, choose

@@ -157,7 +157,7 @@ def _with_buffers(plan: KernelPlan, new: dict[Buffer, Buffer]) -> KernelPlan:
 
 def _for_later_stages(plan: KernelPlan, scheduled: KernelPlan) -> KernelPlan:
     """Withdraw what the scheduler promised about its own loops."""
-    # It describes the last outer loop.
+    # `walks_columns` describes the last outer loop, and so holds only while that is the same.
     walks_columns = plan.walks_columns and plan.outer[-1:] == scheduled.outer[-1:]
     plan = _with_safe_names(plan, scheduled)
     return replace(plan, walks_columns=walks_columns, is_rewritten=True)

@@ -119,8 +119,16 @@ def schedule(
     if options.plan_passes:
         tasks, planned = run_plan_passes(tasks, options.plan_passes, log)
     tasks, memory = plan_memory(tasks, program, log)
-    record = tuple(unfused), tuple(fused), tuple(edges), tuple(fusions), planned
-    return Schedule(program, tuple(tasks), memory, *record)
+    return Schedule(
+        program,
+        tuple(tasks),
+        memory,
+        unfused=tuple(unfused),
+        fused=tuple(fused),
+        edges=tuple(edges),
+        fusions=tuple(fusions),
+        planned=planned,
+    )
 
 
 def _plan_tasks(

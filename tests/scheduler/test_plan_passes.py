@@ -11,9 +11,10 @@ from support import LOW_THRESHOLDS, check, check_calls, kernels, recording, run_
 from torch import randn
 
 import minductor
-from minductor.codegen.interpreter import InterpreterTarget
+from minductor.codegen.interpreter import interpret
 from minductor.extend import (
     Contraction,
+    Instruction,
     Loop,
     LoopBody,
     Min,
@@ -45,7 +46,7 @@ def every_kind_of_kernel(x, places):
 
 
 @pytest.mark.parametrize("user_pass", PASSES)
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(10)
 def test_a_pass_keeps_the_results(user_pass, target):
     args = randn(3, 5, 11), torch.tensor([2, 0, 2])
     trace = check(every_kind_of_kernel, *args, target=target, plan_passes=[user_pass])
@@ -54,10 +55,9 @@ def test_a_pass_keeps_the_results(user_pass, target):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("program", PROGRAMS)
-@pytest.mark.parametrize("first", range(0, len(PASSES), 3))
+@pytest.mark.parametrize("first", [0, 3, 6])
 def test_passes_one_after_another(first, program, target):
-    passes = [*PASSES[first : first + 3], PASSES[-2 - first % 2 * 2]]
-    passes = list(dict.fromkeys(passes))
+    passes = PASSES[first : first + 4]
     check(*PROGRAMS[program](), target=target, plan_passes=passes, **LOW_THRESHOLDS)
 
 
@@ -90,6 +90,28 @@ def test_the_kernel_computes_what_the_pass_says(cosine):
     options = {"plan_passes": [for_sines]}
     compiled = torch.compile(lambda x: x.sin() + 1, backend=minductor, options=options)
     torch.testing.assert_close(compiled(x), x.cos() + 1)
+
+
+def test_a_pass_can_put_in_an_instruction():
+    fma = Instruction("fma", lambda a, b, c: a * b + c)
+
+    def fuse(value):
+        if value.op == "add" and value.args[0].op == "mul":
+            return fma(*value.args[0].args, value.args[1])
+        return value
+
+    passes = [lambda plan: replace(plan, steps=map_values(plan.steps, fuse)), copy.deepcopy]
+    trace = check(lambda a, b: a * b + a, *randn(2, 5), plan_passes=passes, target="interpreter")
+    assert "fma(" in str(trace.graphs[0].stages["schedule"])
+
+
+def test_the_kernels_of_a_subgraph_are_given_to_a_pass():
+    function = lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+    x, options = randn(9).abs(), {"plan_passes": [in_blocks], "target": "interpreter"}
+    trace = minductor.explain(function, x, options=options)
+    torch.testing.assert_close(trace.result, x.sin())
+    branches = trace.graphs[0].subgraphs.values()
+    assert ["lane_" in str(branch.stages["schedule"]) for branch in branches] == [True, True]
 
 
 def test_a_loop_or_a_body_with_nothing_in_it(target):
@@ -299,12 +321,12 @@ def test_plans_that_are_copied_together_share_their_buffers(copier):
 
 @pytest.mark.parametrize("copier", [copy.deepcopy, pickled])
 def test_a_copy_of_a_scan_runs(copier):
-    class Copying(InterpreterTarget):
-        def emit(self, plan, options):
-            return super().emit(copier(plan), options)
-
-    trace = check(lambda x: x.cummax(1), randn(3, 9), target=Copying())
-    assert has_scans(kernels(trace)[0].plan)
+    x, sums = randn(3, 9), torch.empty(3, 9)
+    (kernel,) = kernels(check(lambda x: x.cumsum(1), x, target="interpreter"))
+    copied = copier(kernel.plan)
+    interpret(copied, [x, sums], {})
+    torch.testing.assert_close(sums, x.cumsum(1))
+    assert has_scans(copied)
 
 
 @pytest.mark.parametrize("copier", [copy.deepcopy, pickled])
