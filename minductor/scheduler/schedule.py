@@ -24,6 +24,7 @@ from ..ir.layout import Buffer
 from ..ir.lines import Line, paragraphs, text_of
 from ..ir.program import ComputedBuffer, Program, buffers_in
 from ..ir.subgraphs import SubgraphCall
+from ..ir.values import Value
 from ..records import Decision, Fallback
 from .attention import AttentionNest, fuse_attention, plan_attention
 from .dependencies import DependencyGraph, Node, live_operations
@@ -32,6 +33,7 @@ from .memory import MemoryPlan, Task, plan_memory
 from .nests import LoopNest
 from .passes import plan_kernel
 from .plan import KernelPlan
+from .plan_passes import PlannedKernels, run_plan_passes
 from .policy import FusionPolicy
 from .splitting import split_if_long
 
@@ -48,6 +50,7 @@ class Schedule:
     fused: tuple[Node, ...]  # the nodes after it: one for each task
     edges: tuple[tuple[int, int], ...] = ()  # (a, b) if `unfused[b]` directly follows `unfused[a]`
     fusions: tuple[Fusion, ...] = ()  # what each "fuse" decision made, in order
+    planned: PlannedKernels | None = None  # the kernels before and after each of the user's passes
 
     @property
     def kernels(self) -> list[KernelPlan]:
@@ -93,10 +96,11 @@ def schedule(
     """
     options = program.options
     unfused: list[Node] = []
+    parts_of: dict[Value, Buffer] = {}  # the partial results that split reductions may share
     for operation in live_operations(program):
         if isinstance(operation, ComputedBuffer):
             nest = LoopNest.of(operation)
-            unfused += split_if_long(nest, workers(nest.device), options.split_size, log)
+            unfused += split_if_long(nest, workers(nest.device), options.split_size, log, parts_of)
         else:
             unfused.append(operation)
 
@@ -110,9 +114,20 @@ def schedule(
         fusions += fuse_attention(graph, inputs, policy, takes_attention, log)
     fused = graph.nodes
 
-    tasks, memory = plan_memory(_plan_tasks(fused, program, first_kernel, log), program, log)
+    tasks = _plan_tasks(fused, program, first_kernel, log)
+    planned = None
+    if options.plan_passes:
+        tasks, planned = run_plan_passes(tasks, options.plan_passes, log)
+    tasks, memory = plan_memory(tasks, program, log)
     return Schedule(
-        program, tuple(tasks), memory, tuple(unfused), tuple(fused), tuple(edges), tuple(fusions)
+        program,
+        tuple(tasks),
+        memory,
+        unfused=tuple(unfused),
+        fused=tuple(fused),
+        edges=tuple(edges),
+        fusions=tuple(fusions),
+        planned=planned,
     )
 
 
