@@ -121,9 +121,12 @@ def compile_graph(
     if "schedule" not in stages:
         with _stage("scheduling"):
             takes_attention = functools.partial(fuses_attention, target)
-            stages["schedule"] = schedule(
+            scheduled = schedule(
                 stages["ir"], target.workers, decisions, takes_attention, _kernels_so_far(top)
             )
+            if scheduled.planned is not None:  # only if the user has given plan passes
+                stages["planned"] = scheduled.planned
+            stages["schedule"] = scheduled
     plan = stages["schedule"]
     with _stage("code generation"):
         wrappers = [inner.stages["code"].wrapper for inner in trace.subgraphs.values()]

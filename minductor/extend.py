@@ -13,17 +13,18 @@ from .ir.bounds import known_equal, known_le
 from .ir.instructions import Instruction
 from .ir.layout import Buffer
 from .ir.scans import MultiOutputReduction, Scan
-from .ir.symbols import FloorDiv, Max, Min, ModularIndexing, index_text
+from .ir.symbols import FloorDiv, Max, Min, ModularIndexing, index_text, loop_var
 from .ir.tensors import Pointwise, Reduction, TensorBox, View
 from .ir.values import Indirect, LoopBody, Store, Value
 from .lowering.pointwise import elementwise
 from .lowering.registry import Decline, result_type
 from .runtime.faults import BAD_INDEX, ZERO_DIVISION, raise_fault
 from .scheduler.accesses import MemoryDep
+from .scheduler.builders import map_loops, map_values, new_local, substitute
 from .scheduler.contractions import Contraction
 from .scheduler.legality import Refusal
 from .scheduler.nests import LoopNest
-from .scheduler.plan import KernelPlan, Loop
+from .scheduler.plan import KernelPlan, Loop, map_bodies
 from .scheduler.policy import FusionPolicy
 
 __all__ = [  # noqa: RUF022 (they are in the order of the pipeline)
@@ -56,6 +57,13 @@ __all__ = [  # noqa: RUF022 (they are in the order of the pipeline)
     "LoopNest",
     "MemoryDep",
     "Refusal",
+    # Plan passes, which also use the classes below
+    "loop_var",
+    "map_bodies",
+    "map_loops",
+    "map_values",
+    "new_local",
+    "substitute",
     # Targets
     "BAD_INDEX",
     "ZERO_DIVISION",

@@ -21,6 +21,7 @@ from .ir.program import Program
 from .ir.subgraphs import SubgraphCall
 from .records import Decision, Fallback, GraphKind, Timing
 from .scheduler.plan import KernelPlan
+from .scheduler.plan_passes import PlannedKernels
 from .scheduler.schedule import Schedule
 
 
@@ -32,6 +33,7 @@ class Stages(TypedDict, total=False):
     decomposed: FxGraph
     simplified: FxGraph
     ir: Program
+    planned: PlannedKernels  # only with `plan_passes`
     schedule: Schedule
     optimised: OptimisedKernels
     code: Module

@@ -78,7 +78,7 @@ def autotune(target: Target, options: Options, workload: Workload, timings: list
         return target._choose(workload)
 
     # Extensions are for the user's own graph, and must not be called for a trial.
-    options = replace(options, lowerings={}, fusion_policy=None)
+    options = replace(options, lowerings={}, fusion_policy=None, plan_passes=())
     key = _key(trial, options, workload.device)
     timing = next((earlier for earlier in timings if earlier.key == key), None)
     if timing is None:

@@ -20,6 +20,7 @@ from ..ir.layout import Buffer, Layout
 from ..ir.simplify import simplify, unflatten
 from ..ir.symbols import ZERO, LoopVar, Min, ceil_div, hint, loop_var
 from ..ir.values import LoopBody, Value
+from ..scheduler.builders import substitute as substitute
 from ..scheduler.nests import iterations
 from ..scheduler.plan import KernelPlan, Loop, Step, loops_in, map_bodies, stores_in
 from .target import PlanRewrite
@@ -58,20 +59,6 @@ def innermost_loops(steps: Sequence[Step]) -> list[Loop]:
 
 def is_innermost(loop: Loop) -> bool:
     return not any(isinstance(step, Loop) for step in loop.steps)
-
-
-def substitute(steps: Sequence[Step], mapping: Mapping[Expr, Expr]) -> tuple[Step, ...]:
-    """`steps` with variables replaced, in bodies and in the limits of loops."""
-    result: list[Step] = []
-    for step in steps:
-        if isinstance(step, Loop):
-            start = simplify(step.start.xreplace(mapping))
-            stop = simplify(step.stop.xreplace(mapping))
-            inside = substitute(step.steps, mapping)
-            result.append(replace(step, start=start, stop=stop, steps=inside))
-        else:
-            result.append(ops.rewrite(step, mapping))
-    return tuple(result)
 
 
 def as_one_loop(name: str, loops: Sequence[LoopVar]) -> tuple[LoopVar, dict[Expr, Expr]]:

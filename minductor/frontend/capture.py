@@ -31,7 +31,6 @@ from ..torch_internals.aot import (
     aot_autograd,
     forward_metadata,
     mark_as_boxed,
-    min_cut_rematerialization_partition,
     tracing_context,
 )
 from ..torch_internals.modes import disable_current_modes, is_any_autocast_enabled
@@ -39,6 +38,7 @@ from .corrections import corrected_tracing
 from .decompositions import decomposition_table
 from .graphs import FxGraph
 from .input_checks import InputUses, checking_gradients, with_input_checks
+from .partition import partitioner
 
 # A compiled graph takes one list and empties it, so that an input is freed after its last use.
 CompiledGraph = Callable[[list[Any]], Any]
@@ -91,8 +91,7 @@ def capture(
         fw_compiler=functools.partial(compiler, "forward"),
         bw_compiler=functools.partial(compiler, "backward"),
         decompositions=decomposition_table(options),
-        # Fused kernels recompute cheap values faster than they could load saved ones.
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=partitioner(options),
         keep_inference_input_mutations=True,
     )
     with corrected_tracing():

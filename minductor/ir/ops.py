@@ -36,7 +36,7 @@ from .values import (
     intern,
 )
 
-# What a lowering may use, besides each name that `_declare` adds.
+# What a lowering or a plan pass may use, besides each name that `_declare` adds.
 __all__ = [
     "bitcast",
     "check",
@@ -46,6 +46,7 @@ __all__ = [
     "index_expr",
     "indirect_indexing",
     "is_index",
+    "load",
     "masked",
     "to_dtype",
     "where",
@@ -149,9 +150,9 @@ def host_scalar(source: str, dtype: torch.dtype) -> Value:
     return make("host_scalar", dtype, detail=source)
 
 
-def load(buffer: Buffer, index: Expr) -> Value:
+def load(buffer: Buffer, index: Expr | int) -> Value:
     """The element of `buffer` at position `index` of its memory."""
-    return make("load", buffer.dtype, index=index, detail=buffer)
+    return make("load", buffer.dtype, index=sympy.sympify(index), detail=buffer)
 
 
 def to_dtype(x: Value, dtype: torch.dtype) -> Value:

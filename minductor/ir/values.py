@@ -21,13 +21,13 @@ import itertools
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias, cast
 
 import torch
-from sympy import Expr
+from sympy import Expr, sympify
 
 from .layout import Buffer
-from .provenance import NO_GRAPH, NO_NODE, current_owner
+from .provenance import NO_GRAPH, NO_NODE, current_owner, on_behalf_of
 from .symbols import LoopVar, variables
 
 ReductionType = Literal["sum", "prod", "max", "min"]
@@ -56,7 +56,8 @@ class Value:
     args: tuple[Value, ...]
     index: Expr  # the address of a load, or the integer that an index op stands for; else None
     detail: Detail  # see the properties below. For a user's own op, it is that `Instruction`
-    serial: int  # values are numbered in the order in which they are made
+    # Values are numbered in the order in which they are made. Not even `replace` repeats a number.
+    serial: int = field(init=False, default_factory=itertools.count().__next__)
     node: str  # the FX node that first needed it; none for a constant
     graph: int  # the number of that node's graph
 
@@ -74,6 +75,10 @@ class Value:
 
     def __repr__(self) -> str:
         return f"<{self.op}: {self.dtype}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """How `pickle` and `copy` make it again: by `intern`, so that equal values stay one."""
+        return _restore, (self.node, self.op, self.dtype, self.args, self.index, self.detail)
 
     @property
     def buffer(self) -> Buffer:
@@ -118,7 +123,6 @@ class Value:
 
 # Every value that is in use, in any graph.
 _interned: weakref.WeakValueDictionary[Hashable, Value] = weakref.WeakValueDictionary()
-_serials = itertools.count()
 
 
 def intern(
@@ -142,9 +146,14 @@ def intern(
 
     value = _interned.get(key)
     if value is None:
-        value = Value(op, dtype, args, index, detail, next(_serials), node, graph)
+        value = Value(op, dtype, args, index, detail, node, graph)
         _interned[key] = value
     return value
+
+
+def _restore(node: str, *fields: Any) -> Value:
+    with on_behalf_of(node, NO_GRAPH):  # in this process, its graph's number may be another's
+        return intern(*fields)
 
 
 class Indirect(LoopVar):
@@ -159,6 +168,9 @@ class Indirect(LoopVar):
         var = Indirect.create(f"value{value.serial:012}", 0, size - 1)
         var.value = value
         return var
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Indirect.of, (self.value, self.size)
 
 
 def indirect_variables(index: Expr | None) -> list[Indirect]:
@@ -201,6 +213,9 @@ class Store:
     mask: Value | None = None
     node: str = field(default="", compare=False)  # the FX node whose result it writes
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "index", sympify(self.index))  # a pass may give a plain int
+
     @property
     def operands(self) -> list[Value]:
         """The values that must be computed before it."""
@@ -215,6 +230,14 @@ class LoopBody:
     """One iteration of a loop: it computes all its values, and then makes its stores."""
 
     stores: tuple[Store, ...]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """`pickle` and `copy` recurse. Given the oldest values first, they never go deep."""
+        return {"oldest_first": sorted(self.values, key=lambda v: v.serial), **vars(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        del state["oldest_first"]
+        vars(self).update(state)
 
     @functools.cached_property
     def values(self) -> list[Value]:

@@ -13,5 +13,6 @@ Start with `schedule`, which runs the steps. The other files are, in reading ord
 `contractions` has the rules for matrix products, and `attention` joins two of them and a softmax.
 Two files are for targets: `independence` tests whether a loop's iterations can all run at once, and
 `scans` writes running totals out as plain loops.
+`plan_passes` runs a user's rewrites of plans, which `builders` make and `validation` checks.
 Inductor does most of this in `scheduler.py`.
 """

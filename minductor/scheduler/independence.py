@@ -18,7 +18,7 @@ from ..ir.bounds import known_le
 from ..ir.layout import Buffer
 from ..ir.symbols import ZERO, hint, linear_terms, variables
 from ..ir.values import Indirect, Store, Value
-from .plan import Loop, bodies, loops_in
+from .plan import KernelPlan, Loop, bodies, loops_in, stores_in
 
 
 def is_independent(loop: Loop) -> bool:
@@ -41,6 +41,13 @@ def is_independent(loop: Loop) -> bool:
     return True
 
 
+def is_stored_once(plan: KernelPlan, store: Store) -> bool:
+    """Whether it can be proved that `store` writes another element each time that it is made."""
+    loops = loops_in(Loop.over(plan.outer, plan.steps))
+    around = [loop for loop in loops if store in stores_in(loop.steps)]
+    return all(_never_repeats(store.buffer, store.index, loop) for loop in around)
+
+
 def _never_repeats(buffer: Buffer, index: Expr, loop: Loop) -> bool:
     """Whether `buffer[index]` is a different element in every iteration, nested loops included.
 
@@ -57,7 +64,7 @@ def _never_repeats(buffer: Buffer, index: Expr, loop: Loop) -> bool:
             strides[term] = coefficient if hint(coefficient) >= 0 else -coefficient
         elif variables(term) & loop_variables:  # such as r // 2
             return False
-    if loop.var not in strides:
+    if loop.var not in strides or len(set(strides.values())) < len(strides):
         return False
 
     reach = ZERO  # the most that the variables so far can add to the index

@@ -17,6 +17,7 @@ from dataclasses import replace
 from ..ir import ops
 from ..ir.layout import Buffer
 from ..ir.values import Store, Value, indirect_variables
+from .independence import is_stored_once
 from .plan import KernelPlan, bodies, map_bodies
 
 
@@ -36,6 +37,9 @@ def can_overwrite(plan: KernelPlan, result: Buffer, operand: Buffer) -> bool:
     (store,) = stores
     # It must be a plain assignment: not `+=`, nor conditional, nor to a place that comes from data.
     if store.mode is not None or store.mask is not None or indirect_variables(store.index):
+        return False
+    # The scheduler's loops pass each element once. Others might come back, and find it replaced.
+    if plan.is_rewritten and not is_stored_once(plan, store):
         return False
     return all(load.index == store.index for load in loads)
 

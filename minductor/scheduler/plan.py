@@ -149,6 +149,7 @@ class KernelPlan:
     # only if it has asked to. See contractions.py and attention.py.
     kind: Literal["loops", "contraction", "attention"] = "loops"
     tile: Tile | None = None  # advice for a contraction, from autotuning. A target may ignore it
+    is_rewritten: bool = False  # by a user's pass, so that its loops may have any shape
 
     @functools.cached_property
     def reads(self) -> list[Buffer]:

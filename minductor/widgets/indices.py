@@ -89,6 +89,7 @@ class Steps:
             "inner": [[var.name, hint(var.size)] for var in nest.inner],
             "sizes": {var.name: var.hint for var in symbols if isinstance(var, SizeVar)},
             "isScatter": nest.is_scatter,
+            "isScan": nest.is_scan,
             "steps": [self.step(value) for value in self.numbers],
             "store": {
                 "tokens": coloured_line(" ".join(map(str.strip, self.printer.statements(store)))),

@@ -9,7 +9,6 @@ widget requests the few that are on the screen.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from ..debug.evaluation import Snapshot, as_numbers, evaluate, every_point, loop_nests, value_count
@@ -87,7 +86,7 @@ def requested_values(
     nest = snapshot.operation
     steps = []
     for point in points:
-        values = snapshot.values({name: np.array(value) for name, value in point.items()})
+        values = snapshot.values_at(point)
         steps.append([_texts(values[step], step.dtype)[0] for step in steps_of(nest)])
 
     memory = {buffer.name: (array, buffer.dtype) for buffer, array in snapshot.reads.items()}

@@ -10,6 +10,7 @@ from support import LOW_THRESHOLDS, check, check_calls, kernels, reasons
 
 import minductor
 from minductor import extend
+from minductor.debug.evaluation import evaluate
 from minductor.extend import ops
 
 THRESHOLDS = pytest.mark.parametrize("options", [{}, LOW_THRESHOLDS], ids=["default", "low"])
@@ -96,6 +97,16 @@ def test_between_two_products():
         "loops",
         "contraction",
     ]
+
+
+def test_the_explorer_finds_the_values_of_one_iteration():
+    x, decay = torch.randn(3, 6), torch.rand(3, 6)
+    function = lambda x, decay: (recurrence(decay, x, 1), torch.var_mean(x, 1)[1])
+    trace = check(function, x, decay, lowerings=LOWERINGS)
+    scan, mean = evaluate(trace.graphs[0]).values()
+    for snapshot, expected in ((scan, recurrence(decay, x, 1)[2, 3]), (mean, x[2].mean())):
+        values = snapshot.values_at({"i0": 2, "r0": 3})
+        assert values[snapshot.operation.store.value] == pytest.approx(expected.item(), rel=1e-4)
 
 
 def scan_of(x, **changes):

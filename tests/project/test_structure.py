@@ -20,8 +20,8 @@ ROOT = Path(minductor.__file__).parent
 
 # Data flows down this list, so imports may only point up it.
 LAYERS = """
-    torch_internals records errors options progress runtime ir frontend lowering scheduler codegen
-    graph_trace compile_fx extend debug widgets trace comparison
+    torch_internals records errors inductor_options options progress runtime ir frontend lowering
+    scheduler codegen graph_trace compile_fx extend debug widgets trace comparison
     __init__ sandbox conformance course __main__
 """
 
@@ -167,14 +167,15 @@ PUBLIC_NAMES = {
         KernelPlan Loop LoopBody LoopNest Max MemoryDep Min ModularIndexing MultiOutputReduction
         PatternRewrite Pointwise Reduction Refusal Scan
         Store Target TensorBox Value View ZERO_DIVISION elementwise get_target index_text
-        known_equal known_le make_fallback ops raise_fault register_target result_type
+        known_equal known_le loop_var make_fallback map_bodies map_loops map_values new_local ops
+        raise_fault register_target result_type substitute
     """,
     "minductor.extend:ops": """
         acos acosh add and_ asin asinh atan atan2 atanh bitcast ceil check combine constant copysign
         cos cosh eq erf erfc exp exp2 expm1 fabs floor floordiv fmod ge gt hypot in_range index_expr
-        indirect_indexing is_index le lgamma log log10 log1p log2 lshift lt masked maximum minimum
-        mod mul ne neg nextafter not_ or_ power rint rshift sin sinh sqrt sub tan tanh to_dtype
-        truediv trunc where xor
+        indirect_indexing is_index le lgamma load log log10 log1p log2 lshift lt masked maximum
+        minimum mod mul ne neg nextafter not_ or_ power rint rshift sin sinh sqrt sub tan tanh
+        to_dtype truediv trunc where xor
     """,
 }
 

@@ -13,7 +13,6 @@ from minductor.extend import (
     map_values,
     new_local,
     ops,
-    replace,
     substitute,
 )
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from dataclasses import replace
 
 import pytest
 import torch
@@ -23,7 +24,6 @@ from minductor.extend import (
     map_loops,
     map_values,
     ops,
-    replace,
     substitute,
 )
 from minductor.scheduler.plan import bodies, loops_in
@@ -347,7 +347,8 @@ def test_a_pass_may_send_its_plans_to_another_process(tmp_path):
     there = """
         import pickle, sys
         from pathlib import Path
-        from minductor.extend import replace, substitute
+        from dataclasses import replace
+        from minductor.extend import substitute
 
         file = Path(sys.argv[1])
         plans = pickle.loads(file.read_bytes())

@@ -2,6 +2,7 @@
 
 import operator
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -17,7 +18,6 @@ from minductor.extend import (
     loop_var,
     new_local,
     ops,
-    replace,
 )
 from minductor.scheduler.plan import bodies, stores_in
 

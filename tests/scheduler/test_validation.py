@@ -1,5 +1,7 @@
 """A bad plan pass gets an error that names it and says what is wrong. A good plan never does."""
 
+from dataclasses import replace
+
 import pytest
 import sympy
 import torch
@@ -21,7 +23,6 @@ from minductor.extend import (
     map_values,
     new_local,
     ops,
-    replace,
     substitute,
 )
 from minductor.scheduler.addresses import SIZE_CHOICES, DryRun

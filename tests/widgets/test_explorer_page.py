@@ -316,6 +316,15 @@ def test_reads_are_followed_back_to_the_inputs(visit, trace):
     assert page.locator(".result .current").get_attribute("data-at") == "3,5"
 
 
+def test_an_element_of_a_scan_reads_the_row_so_far(visit):
+    x = torch.randn(3, 5)
+    page = visit(minductor.explain(torch.cumsum, x, 1, options=INTERPRETED).show("index"))
+    page.locator(".result [data-at='1,2']").click()
+    assert cells(page, "reads", "in_args_0") == ["1,0", "1,1", "1,2"]
+    values = [float(text) for text in page.locator(".value").all_inner_texts()]
+    assert values[-3:] == pytest.approx([x[1, :3].sum().item()] * 3, rel=1e-4)
+
+
 def test_an_index_from_data_is_known_only_with_values(visit):
     table, ids = torch.randn(6, 4), torch.tensor([3, -1, 0])
     trace = minductor.explain(lambda table, ids: table[ids] + 1, table, ids, options=INTERPRETED)

@@ -11,7 +11,7 @@ innermost loop can also take a block of iterations at a time, they all count alo
                                                         total = total + total_part
 
 A *local*, such as `total`, belongs to one value of `x`. A *mask* is a condition under which a load
-or a store happens. Only a plan that a target has rewritten comes here, so Inductor has no
+or a store happens. Only a plan that a pass or a target has rewritten comes here, so Inductor has no
 counterpart.
 """
 

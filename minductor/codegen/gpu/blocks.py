@@ -113,7 +113,7 @@ def choose_blocks(plan: KernelPlan, config: GpuConfig) -> BlockPlan:
         return _contraction(plan, config)
     if has_scans(plan):  # no one has rewritten it: they would have been given plain loops
         return _reduction(plan, _inner_loops(plan), config)
-    if not is_usual(plan):  # only another target's rewrites can make such a plan
+    if not is_usual(plan):  # only a user's pass or target can make such a plan
         return _as_written(plan, config)
     inner = _inner_loops(plan)
     if inner and plan.locals:  # a reduction keeps its running totals in local variables

@@ -61,6 +61,7 @@ def check_loops(
     target = get_target(options.target)
     interpreted = replace(options, target=Interpreting(target))
     unscheduled = replace(interpreted, fusion=False, buffer_reuse=False, split_size=sys.maxsize)
+    unscheduled = replace(unscheduled, plan_passes=())
     compilers = {"ir": unscheduled, "schedule": interpreted, "code": options}
     values = node_values(simplified, args)
     # Every trial generates just those products and scans that the user's own target would.

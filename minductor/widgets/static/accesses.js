@@ -83,10 +83,11 @@ export class Accesses {
     return isOn === 0 ? null : isOn * this.index(nest, access.index.tree, point);
   }
 
-  /** The iterations that make the same element as `point`: all of a reduction's inner loops. */
+  /** The iterations that make the element of `point`: all of a reduction's, or a scan's so far. */
   *siblings(nest, point) {
     if (nest.isScatter) return yield point;
-    const count = Math.min(countOf(nest.inner), MAX_WORK);
+    const terms = nest.isScan ? numberOf(nest.inner, point) + 1 : countOf(nest.inner);
+    const count = Math.min(terms, MAX_WORK);
     for (let k = 0; k < count; k++) yield pointAt(nest.inner, k, { ...point });
   }
 
@@ -118,12 +119,13 @@ export class Accesses {
     }
     // Any other store is strided, so the loops are a tensor and the point is a place in it.
     const origin = pointAt(loops, 0);
-    const size = nest.outer.map((loop) => loop[1]);
-    const stride = nest.outer.map(([name]) => at({ ...origin, [name]: 1 }) - at(origin));
+    const moving = nest.isScan ? loops : nest.outer;
+    const size = moving.map((loop) => loop[1]);
+    const stride = moving.map(([name]) => at({ ...origin, [name]: 1 }) - at(origin));
     const place = coordinatesOf({ size, stride }, position - at(origin));
     const point = {
       ...origin,
-      ...Object.fromEntries(nest.outer.map(([name], k) => [name, place[k]])),
+      ...Object.fromEntries(moving.map(([name], k) => [name, place[k]])),
     };
     return place.every((i) => i >= 0) && at(point) === position ? [point] : [];
   }

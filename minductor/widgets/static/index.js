@@ -118,7 +118,8 @@ export class IndexView {
           oninput,
         });
         this.inputs.set(name, input);
-        const range = `of ${size}${isInner && !nest.isScatter ? ", reduced" : ""}`;
+        const role = nest.isScan ? ", scanned" : ", reduced";
+        const range = `of ${size}${isInner && !nest.isScatter ? role : ""}`;
         return html(
           "label",
           {},
@@ -141,7 +142,7 @@ export class IndexView {
       position,
     );
     if (!made) return;
-    const isSameReduction = made.nest === nest && !nest.isScatter;
+    const isSameReduction = made.nest === nest && !nest.isScatter && !nest.isScan;
     const inner = isSameReduction ? nest.inner.map(([name]) => [name, this.place.point[name]]) : [];
     this.go(made.nest, { ...made.point, ...Object.fromEntries(inner) });
   }
