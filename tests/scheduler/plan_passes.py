@@ -1,5 +1,7 @@
 """Plan passes as a user would write them. Each leaves the results of a kernel as they were."""
 
+from dataclasses import replace
+
 from minductor.extend import (
     FloorDiv,
     Loop,
