@@ -59,9 +59,10 @@ def pytest_ignore_collect(collection_path, config):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Tests neither read nor fill the user's kernel cache."""
+    """Tests neither read nor fill the user's cache, and each one compiles its own graphs."""
     for name in ("MINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
         os.environ[name] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["MINDUCTOR_GRAPH_CACHE"] = "0"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -35,13 +35,12 @@ from ..torch_internals.aot import (
     tracing_context,
 )
 from ..torch_internals.modes import disable_current_modes, is_any_autocast_enabled
+from .calling import CallingConvention, CompiledGraph
 from .corrections import corrected_tracing
 from .decompositions import decomposition_table
 from .graphs import FxGraph
-from .input_checks import InputUses, checking_gradients, with_input_checks
+from .input_checks import InputChecks, InputUses, checking_gradients
 
-# A compiled graph takes one list and empties it, so that an input is freed after its last use.
-CompiledGraph = Callable[[list[Any]], Any]
 GraphCompiler = Callable[[GraphKind, FxGraph], CompiledGraph]
 
 # What Dynamo adds to the user's name for an input.
@@ -97,10 +96,10 @@ def capture(
     )
     with corrected_tracing():
         wrapped = backend(module, inputs)
-    run = direct if direct is not None else lambda args: wrapped(*args)
-    if returned_inputs and not _has_containers(inputs):
-        run = functools.partial(_call_and_return_inputs, wrapped, returned_inputs)
-    return with_input_checks(run, module, inputs, uses)
+    if _has_containers(inputs):  # the positions that we have noted are not the caller's
+        uses, returned_inputs = InputUses(), {}
+    convention = CallingConvention(InputChecks(inputs, uses), direct is not None, returned_inputs)
+    return convention.function(direct or (lambda args: wrapped(*args)), module)
 
 
 def _keep_saved_tensors() -> None:
@@ -135,20 +134,6 @@ def _results_that_are_inputs() -> dict[int, int]:
         if result.output_type is OutputType.is_input and result.base_idx is not None:
             positions[k] = result.base_idx
     return positions
-
-
-def _call_and_return_inputs(
-    wrapped: Callable[..., Any], positions: dict[int, int], args: list[Any]
-) -> list[Any]:
-    """Call `wrapped`, and put the caller's own tensor in place of each result that is an input.
-
-    If AOTAutograd has passed `base` in place of `x`, then in torch 2.11 it returns all of `base`
-    for `x.add_(1)`.
-    """
-    results = list(wrapped(*args))
-    for k, position in positions.items():
-        results[k] = args[position]
-    return results
 
 
 def _needs_aot_wrapper(aten_module: fx.GraphModule, inputs: Sequence[Any]) -> bool:

@@ -8,12 +8,11 @@ given only an address, and assumes three things more:
   derivative, its *tangent*;
 - that writing to one input leaves the others as they were. That is false for `f(x, x[1:])`.
 
-If one of these fails for some call, Dynamo's graph is run without the compiler instead, with a
-warning. `InputChecks.obstacle` runs on every call, so it is written for speed. Inductor has no
-counterpart.
+If one of these fails for some call, `calling.py` runs Dynamo's graph without the compiler instead.
+`InputChecks.obstacle` runs on every call, so it is written for speed. Inductor has no counterpart.
 """
 
-import warnings
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,7 +28,6 @@ from ..torch_internals.aot import (
     SyntheticBaseAOTInput,
     ViewBaseAOTInput,
     forward_metadata,
-    is_rehearsal,
 )
 from ..torch_internals.modes import (
     FakeTensor,
@@ -80,30 +78,10 @@ class InputUses:
                 self.read.add(described.idx)
 
 
-def with_input_checks(
-    compiled: Callable[[list[Any]], Any],
-    module: fx.GraphModule,
-    examples: Sequence[Any],
-    uses: InputUses,
-) -> Callable[..., Any]:
-    """Return a function that calls `compiled` if that is safe, and otherwise `module`."""
-    if any(isinstance(x, list | tuple | dict) for x in examples):
-        uses = InputUses()  # AOTAutograd flattens these, so the positions in `uses` are not theirs
-    obstacle = InputChecks(examples, uses).obstacle
-
-    def call(*args: Any) -> Any:
-        # If `compiled` missed its rehearsal, it would give its fake answer to the first real call.
-        if (reason := obstacle(args)) and not is_rehearsal():
-            warnings.warn(f"minductor is running a graph in eager, because {reason}", stacklevel=1)
-            return module.forward(*args)
-        return compiled(list(args))
-
-    return call
-
-
 def checking_gradients(backward: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
     """Add checks to a backward graph. It has no eager form to fall back on, so they raise."""
 
+    @functools.wraps(backward)  # which passes on any marks that it has for AOTAutograd
     def call(args: list[Any]) -> Any:
         if _has_tangent(args):
             raise NotImplementedError("a compiled backward graph cannot take forward-mode tangents")

@@ -38,6 +38,20 @@ def tracing_context() -> _guards.TracingContext:
     return _guards.TracingContext.get()
 
 
+# A `with` block in which a given context is the current one.
+tracing = _guards.tracing
+
+
+def is_tracing() -> bool:
+    """Whether there is such a context, as there is whenever Dynamo calls a backend."""
+    return _guards.TracingContext.try_get() is not None
+
+
+def count_aliasing_guards() -> int:
+    """How many guards AOTAutograd has given Dynamo, on inputs that are the same or overlap."""
+    return len(tracing_context().guards_context.aotautograd_guards)
+
+
 def is_rehearsal() -> bool:
     """Whether Dynamo is calling a graph that it has just compiled, to learn its outputs' layouts.
 
@@ -51,6 +65,11 @@ def is_rehearsal() -> bool:
 def forward_metadata() -> schemas.ViewAndMutationMeta | None:
     """Which inputs the graph being compiled writes to, and which of its outputs are views."""
     return tracing_context().fw_metadata
+
+
+def backward_takes_sizes() -> bool:
+    """Whether the forward graph being compiled saves symbolic sizes for its backward graph."""
+    return bool(forward_metadata().num_symints_saved_for_bw)  # type: ignore[union-attr]
 
 
 def mark_as_boxed(compiled: Callable[[list[Any]], Any]) -> None:
