@@ -6,6 +6,7 @@
 Start reading at `compile_fx.py`.
 """
 
+import functools
 import importlib
 import importlib.util
 import sys
@@ -41,6 +42,7 @@ __all__ = [
 ]
 
 
+@functools.cache
 def _import_the_rest() -> None:
     """Import the stages and the tools. A process whose graphs are all on disk needs neither."""
     global extend, compare_with_inductor, find_divergence, get_graphs, Trace, explain, record

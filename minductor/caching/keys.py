@@ -24,6 +24,7 @@ from torch import Tensor, fx
 from ..options import Options
 from ..runtime import cache
 from ..torch_internals import settings, sizes
+from ..torch_internals.aot import held_tensors
 from ..torch_internals.operators import HigherOrderOperator, OpOverload, OpOverloadPacket
 from ..torch_internals.tensors import is_zero_tensor, storage_id, view_base
 from .originals import SOURCE_HASH
@@ -54,7 +55,7 @@ WITH_SUBGRAPHS = """
 # rest. Any other note may steer tracing.
 IDLE_NOTES = """
     backend_id creation_timestamp dynamo_compile_id dynamo_flat_name_to_original_fqn example_value
-    grapharg nn_module_stack source_fn_stack stack_trace
+    grapharg nn_module_stack seq_nr source_fn_stack stack_trace
 """
 
 
@@ -134,17 +135,18 @@ def _graphs(module: fx.GraphModule) -> list[Any]:
     for name, part in module.named_modules():
         if not isinstance(part, fx.GraphModule):
             raise Uncacheable(f"it calls the module {name}")
-        graphs.append((name, _notes(part.meta), [_node(part, node) for node in part.graph.nodes]))
+        described = dict(part.named_children()) | (held_tensors(part) if part is module else {})
+        for node in part.graph.find_nodes(op="get_attr"):
+            if node.target not in described:
+                raise Uncacheable(f"it holds the object {node.target}")
+        graphs.append((name, _notes(part.meta), [_node(node) for node in part.graph.nodes]))
     return graphs
 
 
-def _node(module: fx.GraphModule, node: fx.Node) -> list[Any]:
-    facts = [node.name, node.op, node.target, node.args, node.kwargs, _notes(node.meta)]
+def _node(node: fx.Node) -> list[Any]:
+    facts: list[Any] = [node.name, node.op, node.target, node.args, node.kwargs, _notes(node.meta)]
     if node.op == "call_method":  # a user can give tensors a new method, or replace one
         facts.append(getattr(Tensor, str(node.target), None))
-    # The user may write to a tensor that the graph holds, which a copy on disk would not see.
-    if node.op == "get_attr" and node.target not in dict(module.named_children()):
-        raise Uncacheable(f"it holds the object {node.target}")
     return facts
 
 
@@ -153,25 +155,29 @@ def _notes(meta: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _inputs(module: fx.GraphModule, inputs: Sequence[Any]) -> list[Any]:
-    """The layout of each input, which of its sizes are symbolic, and which inputs share memory."""
-    facts: list[Any] = []
-    first_user: dict[int, int] = {}  # for each storage, the position of the first input in it
+    """The layout of each input, which of its sizes are symbolic, and which inputs share memory.
+
+    A tensor that the graph holds is an input too, so its values can change without a compile.
+    """
     nodes = module.graph.find_nodes(op="placeholder")
-    for position, (node, x) in enumerate(zip(nodes, inputs, strict=True)):
+    fakes = [node.meta["example_value"] for node in nodes]
+    facts: list[Any] = [[_metadata(x) for x in fakes if isinstance(x, Tensor)]]
+    first_user: dict[int, int] = {}  # for each storage, the position of the first input in it
+    for position, x in enumerate([*held_tensors(module).values(), *inputs]):
         if not isinstance(x, Tensor):
             facts.append(x)
             continue
-        # A subclass is traced through Python of its own.
-        if type(x) not in (Tensor, torch.nn.Parameter) or x.layout != torch.strided or x.is_nested:
-            raise Uncacheable(f"the input {node.name} is not a plain tensor")
-        storage = x.untyped_storage()
+        if type(x) not in (Tensor, torch.nn.Parameter):  # it is traced through Python of its own
+            raise Uncacheable(f"an input is of the subclass {type(x).__name__}")
+        storage, base = x.untyped_storage(), view_base(x)
         memory = first_user.setdefault(storage_id(storage), position), storage.nbytes()
-        tensors = x, view_base(x), node.meta["example_value"]  # the last has the symbolic sizes
-        facts.append([type(x), memory, *(_metadata(t) for t in tensors if t is not None)])
+        facts.append([type(x), memory, _metadata(x), None if base is None else _metadata(base)])
     return facts
 
 
 def _metadata(x: Tensor) -> list[Any]:
+    if x.layout != torch.strided or x.is_nested:
+        raise Uncacheable("an input is sparse or nested")
     layout = [x.shape, x.stride(), x.storage_offset(), x.dtype, x.device]
     autograd = [x.requires_grad, x.is_leaf, x.is_inference()]
     return [*layout, *autograd, x.is_conj(), x.is_neg(), is_zero_tensor(x)]

@@ -19,8 +19,9 @@ from torch import fx
 from ..options import Options, parse_options
 from ..progress import doing
 from ..runtime import cache
+from ..runtime.shortcuts import without_collecting_garbage
 from ..torch_internals import settings, sizes
-from ..torch_internals.aot import count_aliasing_guards, is_rehearsal, is_tracing
+from ..torch_internals.aot import count_aliasing_guards, held_tensors, is_rehearsal, is_tracing
 from .keys import Uncacheable, graph_key
 from .originals import changed_module, importing_stages
 from .saving import compile_and_save, dumps
@@ -67,7 +68,7 @@ def _key(module: fx.GraphModule, inputs: Sequence[Any], options: Options) -> str
         if changed := changed_module():
             raise Uncacheable(f"{changed} was imported directly, or has been changed")
         return graph_key(module, inputs, options)
-    except Uncacheable as reason:
+    except Exception as reason:  # a graph that cannot be described can still be compiled
         log.info("not caching a graph, because %s", reason)
         return None
 
@@ -86,9 +87,10 @@ def _load(key: str, module: fx.GraphModule) -> Callable[..., Any] | None:
     if entry is None:
         return None
     try:
-        with doing("loading a graph from the cache"):
+        # Parsing the source makes enough objects to start a search of all PyTorch's for garbage.
+        with doing("loading a graph from the cache"), without_collecting_garbage():
             saved, guards = pickle.loads(entry)
-            function = saved.load(module)
+            function = saved.load(held_tensors(module), module)
         for guard in guards:
             sizes.add_guard(guard)
     except Exception as error:  # whatever is wrong with it, a compile will do instead
@@ -105,15 +107,18 @@ def _compile_and_store(
 
     def store() -> None:
         """This is called now, and again if a backward graph is compiled later."""
-        is_as_keyed = settings.for_compiling() == keyed_settings and not changed_module()
-        if saved.is_complete() and is_as_keyed and not guards_aliasing:
-            try:
+        try:
+            if has_aliasing_guards:
+                raise Uncacheable("it has a guard on how its inputs overlap")
+            if settings.for_compiling() != keyed_settings or changed_module():
+                raise Uncacheable("a setting or the compiler has changed since it was captured")
+            if saved.is_complete():
                 cache.write(key, dumps((saved, guards)))
-            except Exception as error:  # pickling can raise anything
-                log.info("not caching a graph, because %r", error)
+        except Exception as reason:  # pickling can raise anything
+            log.info("not caching a graph, because %s", reason)
 
-    function, saved = compile_and_save(module, inputs, options, after_backward=store)
-    guards = sizes.size_guards()
-    guards_aliasing = count_aliasing_guards() > 0  # we have no way to put those back
+    with sizes.collecting_guards() as guards:
+        function, saved = compile_and_save(module, inputs, options, after_backward=store)
+    has_aliasing_guards = count_aliasing_guards() > 0
     store()
     return function

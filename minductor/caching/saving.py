@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import fx
+from torch import Tensor, fx
 
 from ..frontend.calling import CallingConvention, CompiledGraph
 from ..frontend.input_checks import checking_gradients
@@ -32,7 +32,6 @@ from .originals import importing_stages
 
 if TYPE_CHECKING:
     from ..frontend.graphs import FxGraph
-    from ..graph_trace import GraphTrace
 
 
 @dataclass
@@ -50,17 +49,20 @@ class SavedGraph:
         has_graphs = "inference" in self.modules or "backward" in self.modules
         return has_graphs and (self.convention.is_direct or self.aot_result is not None)
 
-    def load(self, eager: fx.GraphModule | None) -> Callable[..., Any]:
-        """The function that was compiled. It gives `eager` any inputs that kernels cannot take."""
+    def load(self, held: dict[str, Tensor], eager: fx.GraphModule | None) -> Callable[..., Any]:
+        """The function that was compiled.
+
+        `held` has the tensors that Dynamo's graph holds. `eager` is that graph, if we have it.
+        """
         calls = {kind: run_module(*module)["call"] for kind, module in self.modules.items()}
         if self.convention.is_direct:
-            compiled = calls["inference"]
-        elif "inference" in calls:
-            compiled = rebuild(self.aot_result, self.autocast, calls["inference"])
+            return self.convention.function(calls["inference"], eager)
+        if "inference" in calls:
+            wrapped = rebuild(self.aot_result, self.autocast, calls["inference"])
         else:
             backward = checking_gradients(calls["backward"])
-            compiled = rebuild(self.aot_result, self.autocast, calls["forward"], backward)
-        return self.convention.function(compiled, eager)
+            wrapped = rebuild(self.aot_result, self.autocast, calls["forward"], backward)
+        return self.convention.function(lambda args: wrapped([*held.values(), *args]), eager)
 
 
 def compile_and_save(
@@ -76,11 +78,11 @@ def compile_and_save(
     """
     with importing_stages():  # only now, since loading a graph needs none of them
         from ..compile_fx import capture_graphs, compile_graph
-        from ..graph_trace import recorders
+        from ..graph_trace import GraphTrace, recorders
     listeners = recorders.get()
     modules = {}
 
-    def compile_now(graph: "FxGraph", trace: "GraphTrace") -> CompiledGraph:
+    def compile_now(graph: "FxGraph", trace: GraphTrace) -> CompiledGraph:
         for graphs in listeners:
             graphs.append(trace)
             trace.is_kept = True
@@ -89,11 +91,11 @@ def compile_and_save(
         modules[trace.kind] = trace.stages["code"].source, trace.stages["code"].objects
         return trace.keeping_inputs(compiled) if listeners else compiled
 
-    def compile_one(graph: "FxGraph", trace: "GraphTrace") -> CompiledGraph:
+    def compile_one(graph: "FxGraph", trace: GraphTrace) -> CompiledGraph:
         compiled: CompiledGraph
         # One that takes sizes cannot wait, since Dynamo is about to collect the guards on them.
         if after_backward and trace.kind == "backward" and not backward_takes_sizes():
-            compiled = _PutOff(functools.partial(compile_now, graph, trace), after_backward)
+            compiled = _PutOff(lambda: compile_now(graph, GraphTrace("backward")), after_backward)
         else:
             compiled = compile_now(graph, trace)
         mark_as_cacheable(compiled)

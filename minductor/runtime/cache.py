@@ -7,7 +7,7 @@ The cache is disposable and may fail in any way: a missing, damaged or unwritabl
 a compile. We will run what an entry holds, so only the user's own are read. When the cache outgrows
 its limit it is *trimmed*: the entries that have gone unused for longest are deleted.
 
-Autotuning keeps its times here too, as entries like any other.
+Whole graphs, and the times that autotuning takes, are kept here too, as entries like any other.
 Inductor's counterpart is `codecache.py`.
 """
 
@@ -110,7 +110,7 @@ def write(name: str, code: bytes) -> None:
             file.write(_checksum(name, code) + code)
         os.replace(draft, directory() / name)
     except OSError as error:
-        log.info("kernel not cached: %s", error)
+        log.info("not cached: %s", error)
         if draft is not None:
             _delete(draft)
     # A full disk is a reason to trim too, so this does not depend on whether the write worked.

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 from unittest import mock
 
-from torch import _guards
+from torch import Tensor, _guards, fx
 from torch._dynamo.backends import common
 from torch._functorch import compile_utils, partitioners
 from torch._functorch._aot_autograd import descriptors, schemas
@@ -70,6 +70,12 @@ def forward_metadata() -> schemas.ViewAndMutationMeta | None:
 def backward_takes_sizes() -> bool:
     """Whether the forward graph being compiled saves symbolic sizes for its backward graph."""
     return bool(forward_metadata().num_symints_saved_for_bw)  # type: ignore[union-attr]
+
+
+def held_tensors(module: fx.GraphModule) -> dict[str, Tensor]:
+    """The tensors that a graph holds as attributes. AOTAutograd passes them ahead of its inputs."""
+    parameters = dict(module.named_parameters(remove_duplicate=False))
+    return parameters | dict(module.named_buffers(remove_duplicate=False))
 
 
 def mark_as_boxed(compiled: Callable[[list[Any]], Any]) -> None:

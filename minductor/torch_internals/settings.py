@@ -56,7 +56,7 @@ def for_tracing() -> list[Any]:
         torch.autograd.forward_ad._current_level,
         str(torch._C._dispatch_tls_local_include_set()),  # shows a `vmap` or a mode that is active
         functorch_config.get_config_copy(),
-        shapes_config.get_config_copy(),
+        shapes_config.get_config_copy(),  # type: ignore[attr-defined]
         dynamo_switches,
     ]
 

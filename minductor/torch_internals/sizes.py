@@ -4,6 +4,8 @@ It keeps that in a `ShapeEnv`. Whatever tracing assumes about a size, such as `s
 added there as a *guard*, which Dynamo then checks before each call of the graph.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import sympy
@@ -29,13 +31,28 @@ def known_facts() -> list[Any]:
     return [env.settings, [guard.expr for guard in env.guards], asserted, symbols]
 
 
-def size_guards() -> list[sympy.Basic]:
-    """The conditions that Dynamo will check: the guards so far, and the range of each size."""
+@contextlib.contextmanager
+def collecting_guards() -> Iterator[list[sympy.Basic]]:
+    """Yield a list, which ends up with what the block assumed about the sizes of the inputs."""
     env = _shape_env()
+    symbols, earlier = set(env.backed_var_to_val), _conditions(env)
+    guards: list[sympy.Basic] = []
+    yield guards
+    for condition in _conditions(env):
+        # Tracing also makes symbols of its own, such as for the size of the random state.
+        if condition not in earlier and condition.free_symbols & symbols:
+            guards.append(condition)
+
+
+def _conditions(env: Any) -> list[sympy.Basic]:
+    """What Dynamo would check: the guards so far, and the range of each size."""
     conditions = [guard.expr for guard in env.guards]
     for symbol in env.backed_var_to_val:
-        if limits := env.var_to_range.get(symbol):
-            conditions += [sympy.Ge(symbol, limits.lower), sympy.Le(symbol, limits.upper)]
+        limits = env.var_to_range[symbol]
+        if limits.lower.is_Integer:  # rather than infinite
+            conditions.append(symbol >= limits.lower)
+        if limits.upper.is_Integer:
+            conditions.append(symbol <= limits.upper)
     return conditions
 
 
