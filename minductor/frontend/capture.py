@@ -66,6 +66,7 @@ def capture(
     uses = InputUses()
     direct: CompiledGraph | None = None  # the inference graph, if it can be called as it is
     returned_inputs: dict[int, int] = {}
+    autocast = is_any_autocast_enabled()  # AOTAutograd switches it off before it calls `compiler`
 
     def compiler(kind: GraphKind, aten_module: fx.GraphModule, _: object) -> CompiledGraph:
         nonlocal direct
@@ -80,7 +81,7 @@ def capture(
                 returned_inputs.update(_results_that_are_inputs())
         if kind == "forward":
             _keep_saved_tensors()
-        if kind == "inference" and not _needs_aot_wrapper(aten_module, inputs):
+        if kind == "inference" and not autocast and not _needs_aot_wrapper(aten_module, inputs):
             direct = compiled
         mark_as_boxed(compiled)
         return compiled
@@ -165,9 +166,9 @@ def _needs_aot_wrapper(aten_module: fx.GraphModule, inputs: Sequence[Any]) -> bo
     if metadata.grad_enabled_mutation is not None:  # it switches gradients on or off
         return True
 
-    # And neither autograd nor autocast may be at work while it runs.
+    # And autograd must not be at work while it runs.
     requires_grad = any(isinstance(x, torch.Tensor) and x.requires_grad for x in inputs)
-    return (requires_grad and torch.is_grad_enabled()) or is_any_autocast_enabled()
+    return requires_grad and torch.is_grad_enabled()
 
 
 class _Traced(BaseException):

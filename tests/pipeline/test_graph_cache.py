@@ -514,3 +514,13 @@ def test_a_directory_that_cannot_be_written_costs_a_compile(start, tmp_path, mon
     (tmp_path / "file").touch()
     monkeypatch.setenv("MINDUCTOR_CACHE_DIR", str(tmp_path / "file"))
     assert [start(double, X), start(double, X)] == [COMPILED, COMPILED]
+
+
+def test_autocast_stays_off_for_the_aten_calls_of_a_compiled_or_loaded_graph(start):
+    def function(x, weight):
+        with torch.autocast("cpu", enabled=False):
+            return torch.addbmm(x[0, :, :3], x, weight) + 1
+
+    args = torch.randn(2, 4, 9), torch.randn(2, 9, 3)
+    with torch.autocast("cpu"):
+        assert [start(function, args), start(function, args)] == [COMPILED, LOADED]
