@@ -55,12 +55,9 @@ def backend(
 
 def _key(module: fx.GraphModule, inputs: Sequence[Any], options: Options) -> str | None:
     """The graph's name in the cache, or None if this compile must not use the cache."""
+    if os.environ.get("MINDUCTOR_GRAPH_CACHE") == "0" or torch.compiler.config.force_disable_caches:
+        return None
     try:
-        if (
-            os.environ.get("MINDUCTOR_GRAPH_CACHE") == "0"
-            or torch.compiler.config.force_disable_caches
-        ):
-            raise Uncacheable("the cache is switched off")
         if _is_watched():
             raise Uncacheable("its stages are being recorded or logged")
         if is_rehearsal():

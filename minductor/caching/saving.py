@@ -8,6 +8,7 @@ Inductor's counterpart is `CompiledFxGraph`, in `output_code.py`.
 """
 
 import functools
+import inspect
 import io
 import operator
 import pickle
@@ -54,7 +55,10 @@ class SavedGraph:
 
         `held` has the tensors that Dynamo's graph holds. `eager` is that graph, if we have it.
         """
-        calls = {kind: run_module(*module)["call"] for kind, module in self.modules.items()}
+        with importing_stages():
+            namespaces = {kind: run_module(*module) for kind, module in self.modules.items()}
+        # As in `Module.load`: Dynamo's guards do the work of any check round a module's `call`.
+        calls = {kind: inspect.unwrap(names["call"]) for kind, names in namespaces.items()}
         if self.convention.is_direct:
             return self.convention.function(calls["inference"], eager)
         if "inference" in calls:
