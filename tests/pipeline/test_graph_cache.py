@@ -196,6 +196,7 @@ def test_a_backward_graph_waits_until_it_is_needed(start):
     assert start(double, args, backward=True) == LOADED
 
 
+@pytest.mark.slow
 def test_a_backward_graph_that_is_compiled_with_other_settings_is_not_stored(start):
     args = (torch.ones(3, requires_grad=True),)
     result = torch.compile(double, backend=minductor, dynamic=False, fullgraph=True)(*args)
@@ -275,6 +276,7 @@ def test_a_changed_function(changed, start):
     assert [start(f, args) for f in (double, changed, double)] == [COMPILED, COMPILED, LOADED]
 
 
+@pytest.mark.slow
 def test_a_changed_branch(start):
     def with_branch(other):
         return lambda x: torch.cond(x.sum() < 0, lambda x: x.sin(), other, (x,)) * 2
@@ -306,6 +308,7 @@ def test_a_changed_input(changed, start, caplog):
     torch.testing.assert_close(actual, double(changed))
 
 
+@pytest.mark.slow
 def test_inputs_that_share_memory(start):
     def function(a, b):
         return a.add_(1) * b
@@ -316,6 +319,7 @@ def test_inputs_that_share_memory(start):
     assert start(function, (x[1:], x[:4])) == COMPILED
 
 
+@pytest.mark.slow
 def test_a_guard_on_how_inputs_overlap_could_not_be_restored(caplog):
     for _ in range(2):
         torch._dynamo.reset()

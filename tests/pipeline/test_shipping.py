@@ -171,6 +171,7 @@ def test_an_exported_module(launches):
         compiled(torch.randn(65, 4), {"shift": torch.randn(3)})
 
 
+@pytest.mark.slow
 def test_the_flat_graph_of_an_exported_program_with_options():
     linear, x = torch.nn.Linear(4, 3), torch.randn(2, 4)
     program = torch.export.export(torch.nn.Sequential(linear, torch.nn.GELU()), (x,))
@@ -181,6 +182,7 @@ def test_the_flat_graph_of_an_exported_program_with_options():
     assert kernels(trace) and all("@kernel" not in kernel.source for kernel in kernels(trace))
 
 
+@pytest.mark.slow
 def test_one_module_can_be_compiled_more_often_than_dynamo_would_allow():
     x = torch.ones(2)
     module = torch.export.export(torch.nn.ReLU(), (x,)).module()
