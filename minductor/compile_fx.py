@@ -49,19 +49,23 @@ def backend(
     options: Mapping[str, Any] | Options | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """Compile one graph that Dynamo has captured. `torch.compile` calls this."""
+    """Compile one graph that Dynamo has captured, if `caching/` has not found it on disk."""
     settings = parse_options(options, mode)
     listeners = recorders.get()  # a backward graph compiles later, but reports to the same ones
+    compile_one = functools.partial(compile_and_report, options=settings, listeners=listeners)
+    return capture_graphs(module, example_inputs, settings, compile_one, bool(listeners))
 
-    def compile_and_report(graph: FxGraph, trace: GraphTrace) -> CompiledGraph:
-        for graphs in listeners:
-            graphs.append(trace)
-            trace.is_kept = True
-        with doing(f"compiling the {trace.kind} graph"):
-            compiled = compile_graph(graph, settings, trace)
-        return trace.keeping_inputs(compiled) if listeners else compiled
 
-    return capture_graphs(module, example_inputs, settings, compile_and_report, bool(listeners))
+def compile_and_report(
+    graph: FxGraph, trace: GraphTrace, options: Options, listeners: Sequence[list[GraphTrace]]
+) -> CompiledGraph:
+    """Compile one ATen graph, and give its trace to each `explain` or `record` that wants it."""
+    for graphs in listeners:
+        graphs.append(trace)
+        trace.is_kept = True
+    with doing(f"compiling the {trace.kind} graph"):
+        compiled = compile_graph(graph, options, trace)
+    return trace.keeping_inputs(compiled) if listeners else compiled
 
 
 def capture_graphs(

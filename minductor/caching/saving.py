@@ -22,7 +22,6 @@ from torch import Tensor, fx
 from ..frontend.calling import CallingConvention, CompiledGraph
 from ..frontend.input_checks import checking_gradients
 from ..options import Options
-from ..progress import doing
 from ..records import GraphKind
 from ..runtime.loading import run_module
 from ..torch_internals.aot import backward_takes_sizes, tracing, tracing_context
@@ -81,19 +80,15 @@ def compile_and_save(
     off until it first runs. Then it is added to the `SavedGraph`, and that function is called.
     """
     with importing_stages():  # only now, since loading a graph needs none of them
-        from ..compile_fx import capture_graphs, compile_graph
+        from ..compile_fx import capture_graphs, compile_and_report
         from ..graph_trace import GraphTrace, recorders
     listeners = recorders.get()
     modules = {}
 
     def compile_now(graph: "FxGraph", trace: GraphTrace) -> CompiledGraph:
-        for graphs in listeners:
-            graphs.append(trace)
-            trace.is_kept = True
-        with doing(f"compiling the {trace.kind} graph"):
-            compiled = compile_graph(graph, options, trace)
+        compiled = compile_and_report(graph, trace, options, listeners)
         modules[trace.kind] = trace.stages["code"].source, trace.stages["code"].objects
-        return trace.keeping_inputs(compiled) if listeners else compiled
+        return compiled
 
     def compile_one(graph: "FxGraph", trace: GraphTrace) -> CompiledGraph:
         compiled: CompiledGraph

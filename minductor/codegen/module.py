@@ -6,12 +6,9 @@ a loop's body, adds its own constants, kernels and wrapper. Inductor's has much 
 is loaded by `PyCodeCache`.
 """
 
-import ast
 import collections
 import functools
-import hashlib
 import inspect
-import linecache
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -23,7 +20,7 @@ from ..ir.layout import Buffer, Opaque
 from ..ir.lines import BLANK, Line, indent, paragraphs, text_of
 from ..ir.program import HostScalar
 from ..ir.symbols import hint
-from ..progress import doing
+from ..runtime.loading import run_module
 from .guards import print_input_checks
 from .kernel import Kernel
 from .wrapper_ir import Wrapper
@@ -48,15 +45,8 @@ class Module:
 
         That leaves out the check of its inputs, which Dynamo's guards have made already.
         """
-        filename = f"<minductor {hashlib.sha256(self.source.encode()).hexdigest()[:12]}>"
-        # With its lines on record, tracebacks and debuggers can show them.
-        linecache.cache[filename] = (len(self.source), None, self.source.splitlines(True), filename)
-        namespace = {"__name__": "minductor_generated", **self.objects}
-        statements = ast.parse(self.source).body  # one at a time, in order to show progress
         try:
-            for done, statement in enumerate(statements):
-                with doing(f"compiling the kernels, {done / len(statements):.0%}"):
-                    exec(compile(ast.Module([statement], []), filename, "exec"), namespace)
+            namespace = run_module(self.source, self.objects)
         except ModuleNotFoundError as error:  # the source is still worth reading
             return functools.partial(_cannot_run, str(error.name).split(".")[0])
         for kernel in self.kernels:

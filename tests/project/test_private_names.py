@@ -184,13 +184,16 @@ PRIVATE_NAMES = """
     torch._C:_TorchDispatchModeKey.FAKE
     torch._C:_dispatch_has_kernel
     torch._C:_dispatch_has_kernel_for_dispatch_key
+    torch._C:_dispatch_tls_local_include_set
     torch._C:_get_dispatch_mode
     torch._C._dynamo.eval_frame:_debug_get_cache_entry_list
     torch._dynamo.config:accumulated_recompile_limit
     torch._dynamo.config:recompile_limit
     torch._dynamo.symbolic_convert:InstructionTranslator.current_tx
+    torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache._lookup
     torch._functorch._aot_autograd.schemas:OutputType.is_input
     torch._functorch._aot_autograd.schemas:OutputType.non_alias
+    torch._functorch.config:bypass_autograd_cache_key
     torch._guards:TracingContext.get
     torch._guards:detect_fake_mode
     torch._higher_order_ops.auto_functionalize:get_mutable_args
@@ -212,6 +215,7 @@ PRIVATE_NAMES = """
 """
 # Only an instance has these, so the last three tests use them.
 USED_BELOW = "_opoverload _orig_mod _param_name_to_source _dynamo_source _boxed_call"
+USED_BELOW += " _fx_graph_cache_key"  # without which test_graph_cache.py would find no graph
 
 
 @pytest.mark.parametrize("name", PRIVATE_NAMES.split())
