@@ -16,12 +16,15 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from ..codegen.target import Target
-from ..codegen.targets import get_target
-from ..progress import in_notebook
-from .operators import missing_operators
-from .report import Report, Result
-from .suite import GROUPS, groups_for, run_cases, select
+from ..caching.originals import importing_stages
+
+with importing_stages():  # so that importing this does not switch the graph cache off
+    from ..codegen.target import Target
+    from ..codegen.targets import get_target
+    from ..progress import in_notebook
+    from .operators import missing_operators
+    from .report import Report, Result
+    from .suite import GROUPS, groups_for, run_cases, select
 
 __all__ = ["GROUPS", "Report", "Result", "check_target", "missing_operators"]
 

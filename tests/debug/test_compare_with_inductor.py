@@ -190,7 +190,7 @@ def test_bad_input_is_refused():
     with pytest.raises(TypeError, match="a function or a module"):
         compare(torch.ones(2))
     with pytest.raises(minductor.OptionError, match="unknown option"):
-        compare(torch.sin, torch.ones(2), options={"max_autotune": True})
+        compare(torch.sin, torch.ones(2), options={"max_autotuning": True})
     with pytest.raises(minductor.CompileError, match="nothing was compiled"):
         compare(lambda: 1)
     with pytest.raises(ValueError, match="the parts are"):

@@ -116,6 +116,19 @@ def test_a_stage_that_was_imported_directly_may_have_been_changed():
     )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("public", ["extend import ops", "conformance import check_target"])
+def test_importing_a_public_module_leaves_the_cache_on(public):
+    program = f"""
+        from minductor.{public}
+        import logging, sys, torch
+        logging.basicConfig(stream=sys.stdout)
+        logging.getLogger("minductor").setLevel("INFO")
+        torch.compile(lambda x: x.sin(), backend="minductor")(torch.zeros(1))
+    """
+    assert ["loaded a graph" in run_python(program) for _ in range(2)] == [False, True]
+
+
 def mutate(x):
     return x.mul_(2)[1], x.sin()
 
