@@ -24,6 +24,7 @@ import torch
 from torch import fx
 
 from ..errors import blame
+from ..torch_internals.aot import is_tracing
 from ..torch_internals.operators import OpOverload, OpOverloadPacket, is_mutable, namespace_and_name
 from ..torch_internals.pytrees import tree_leaves
 from .graphs import CALLS, example_value, operator_name, origin, type_text
@@ -107,7 +108,8 @@ class Replacement:
             result = leaving_arguments_alone(self.function, *args)
             wanted = type_text(self.like).removeprefix(": ")
             given = type_text(result).removeprefix(": ")
-            if wanted != given:
+            # `find_divergence` calls it again on real tensors, whose sizes are not symbols.
+            if wanted != given and is_tracing():
                 raise TypeError(f"the replacement gives {given}, where the pattern gives {wanted}")
         if self.is_view or not isinstance(result, torch.Tensor):
             return result

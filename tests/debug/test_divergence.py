@@ -191,3 +191,14 @@ def test_the_graph_passes_run_once_however_often_the_loops_are_compiled():
     bug = {aten.tanh: lambda x: elementwise(ops.sin, x)}
     assert find(lowerings=bug, post_grad_passes=[runs.append]).stage == "ir"
     assert len(runs) == 1
+
+
+def test_a_pattern_rewrite_is_checked_with_dynamic_sizes_too():
+    def search(replacement):
+        rewrite = minductor.extend.PatternRewrite(lambda x: x.sin(), replacement)
+        options = {"pre_grad_passes": [rewrite]}
+        x = torch.randn(4, 6)
+        return minductor.find_divergence(lambda x: x.sin() + 1, x, options=options, dynamic=True)
+
+    assert search(lambda x: -(-x).sin()) is None
+    assert search(lambda x: x.cos()).stage == "aten"
