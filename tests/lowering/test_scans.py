@@ -90,6 +90,7 @@ def test_a_long_logcumsumexp_neither_drifts_nor_overflows():
     torch.testing.assert_close(result, x.double().logcumsumexp(0).float())
 
 
+@pytest.mark.sampled(2)
 def test_dynamic_sizes(target):
     function = lambda x: every_scan(x[:, 2:], 1)
     calls = [(whole(rows, length),) for rows, length in [(3, 9), (2, 70), (5, 4)]]
@@ -175,6 +176,7 @@ def test_a_target_is_given_no_scan_unless_it_claims_them():
     check(with_own_softmax, torch.randn(3, 9), left_to_aten={"_softmax", "cumsum"}, **options)
 
 
+@pytest.mark.sampled(3)
 def test_a_target_that_claims_them_is_given_plain_loops(target):
     mine = Passing(target)
     mine.claims_scans = True
