@@ -69,6 +69,7 @@ def test_mods_that_read_tensors_with_grouped_heads_and_rows_that_see_no_key():
     assert not trace.graphs[0].stages["code"].objects  # so the module can run by itself
 
 
+@pytest.mark.slow
 def test_one_graph_serves_other_sizes_and_other_captured_floats():
     def attend(q, k, v, cap, table):
         capped = lambda s, b, h, i, j: cap * torch.tanh(s / cap) + table[0, h] + table[b][h]

@@ -128,6 +128,7 @@ DISTRIBUTED = """
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it finds the loopback interface by its Unix name")
+@pytest.mark.slow
 def test_distributed_data_parallel(tmp_path):
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
 

@@ -45,6 +45,7 @@ def generate_both_ways(model, prompt):
     assert fallbacks(trace) <= LIBRARY_CALLS
 
 
+@pytest.mark.slow
 def test_generation_with_a_kv_cache():
     sizes = {"n_layer": 2, "n_embd": 32, "n_head": 4, "vocab_size": 99}
     config = transformers.GPT2Config(**sizes, initializer_range=0.5, bos_token_id=0, eos_token_id=0)

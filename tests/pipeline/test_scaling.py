@@ -119,11 +119,13 @@ def test_a_long_program_is_right(name, size):
     check(program, x.double())
 
 
+@pytest.mark.slow
 def test_a_cat_of_a_thousand_tensors_is_not_a_thousand_kernels():
     program, args = lambda *xs: torch.cat(xs) * 2, [torch.randn(k % 3, 4) for k in range(1000)]
     check(program, *args, left_to_aten={"cat"})
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_over_many_calls():
     # A row this long is scratch space on the heap, which Python's own accounting does not see.
     compiled = torch.compile(lambda x, w: (x.softmax(-1) @ w).relu(), backend=minductor)

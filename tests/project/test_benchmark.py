@@ -77,6 +77,7 @@ def statuses(outcomes):
 
 
 @on_linux
+@pytest.mark.slow
 def test_the_gpus_command_runs_tests_and_then_timings(tmp_path):
     only = r"default_target|current_stream|operator\[torch.float32-flip|kernel/swiglu"
     code, results, text = rehearse(tmp_path, "--only", only, "--against", "aot_eager")
@@ -192,6 +193,7 @@ def test_a_mishap_loses_no_other_case(workers, mishaps, supervised):
 
 
 @on_linux
+@pytest.mark.slow
 def test_the_deadline_ends_the_workers_and_names_what_did_not_run(mishaps, supervised):
     outcomes, _ = supervised(functools.partial(mishaps.job, ["a", "hang", "b"]), seconds=5)
     assert [outcome.status for outcome in outcomes.values()] == ["passed", "not run", "not run"]

@@ -56,6 +56,7 @@ def backdate(path, seconds):
     os.utime(path, (then, then))
 
 
+@pytest.mark.slow
 def test_processes_at_once_and_then_one_that_compiles_nothing(directory):
     with ThreadPoolExecutor(2) as pool:
         counts = list(pool.map(lambda _: int(run_python(PROGRAM)), range(2)))
