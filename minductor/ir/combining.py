@@ -7,7 +7,7 @@ function*, here `a + b`, joins the result so far to the next *term*. In the loop
         y[r] = scan(add, x[r])          # x[0] + ... + x[r]
 
 The running result, or *state*, may be a tuple of *components*. That of `cummax` is the largest term
-and its position, and `scan(later_max, x[r], r)[1]` is the position. The op `reduce` is the same,
+and its position, and `scan(best, x[r], r)[1]` is the position. The op `reduce` is the same,
 but has in every iteration the state after the last.
 
 Neither says in what order to combine, so each target may choose the way that suits it. A first
@@ -21,7 +21,7 @@ from sympy import Expr
 
 from . import ops
 from .dtypes import HALVES, SUPPORTED
-from .instructions import Instruction
+from .instructions import Instruction, by_definition
 from .layout import Buffer, Layout
 from .printer import identifier
 from .provenance import on_behalf_of
@@ -47,7 +47,7 @@ def trace_combine(
     results = checked_state(combine_fn(loads(earlier), loads(later)), dtypes, "combine_fn")
     body = assign(earlier, results)
     while any(isinstance(value.detail, Instruction) for value in body.values):
-        body = ops.rewrite(body, {}, _by_definition)  # no target looks for instructions in here
+        body = ops.rewrite(body, {}, by_definition)  # no target looks for instructions in here
     for value in body.values:
         is_argument = value.op == "load" and value.buffer in earlier + later
         if not is_argument and (value.index is not None or value.op in ("check", "host_scalar")):
@@ -58,10 +58,6 @@ def trace_combine(
     name = identifier(getattr(combine_fn, "__name__", "combine")).strip("_")
     start = tuple(map(ops.constant, identity, dtypes))
     return Combine("combine" if name == "lambda" else name, earlier, later, body, start)
-
-
-def _by_definition(value: Value) -> Value:
-    return value.detail.definition(*value.args) if isinstance(value.detail, Instruction) else value
 
 
 def checked_state(state: object, dtypes: Sequence[torch.dtype], function: str) -> State:

@@ -12,7 +12,7 @@ definition and so works on one kind of target alone.
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -75,3 +75,10 @@ class Instruction:
                     f"but it has a {value.op}"
                 )
         return operands, result
+
+
+def by_definition(value: Value, native: Container[Instruction] = ()) -> Value:
+    """The formula that an instruction stands for. A `native` one stays, as does any other value."""
+    if isinstance(value.detail, Instruction) and value.detail not in native:
+        return value.detail.definition(*value.args)
+    return value

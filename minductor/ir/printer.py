@@ -113,8 +113,9 @@ class BodyPrinter:
 
     def function(self, name: str, combine: Combine) -> list[Line]:
         """The definition of a combine function."""
-        # Without their stores, its arguments cannot change, and so need no other names.
         results = [store.value for store in combine.body.stores]
+        # Its body stores to `a0`, so `values` would first save that, as `t0 = a0`. A function
+        # returns its results instead, and needs no such line.
         unstored = [replace(store, buffer=NOWHERE) for store in combine.body.stores]
         lines = self.values(LoopBody(tuple(unstored)))
         lines.append(Line(f"return {', '.join(self.texts[value] for value in results)}"))

@@ -13,7 +13,7 @@
     )
 
 Each component of the state is a tensor of its own, with loops of its own. One that nothing uses is
-never computed. The rest are fused, and then share their work, since no value is ever made twice.
+never stored. The rest are fused, and then share their work, since no value is ever made twice.
 A first reading can skip this file. Inductor's classes of the same names are in `ir.py`.
 """
 

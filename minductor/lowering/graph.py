@@ -30,7 +30,6 @@ from torch import Tensor, fx, nn
 
 from ..errors import blame
 from ..frontend.aliasing import declares_view, mutates, sees_storage
-from ..frontend.decompositions import overloads
 from ..frontend.graphs import FxGraph, origin, reveals_a_size
 from ..frontend.opaque import OpaqueCallable
 from ..ir.layout import Layout, Opaque, TensorType
@@ -48,7 +47,7 @@ from .assumptions import Assumptions
 from .choices import CANDIDATES, Choice, Chooser
 from .fakes import Fakes, Supports
 from .guards import guards_on
-from .registry import LOWERINGS, Decline, pointwise_result
+from .registry import LOWERINGS, Decline, lowering_table, pointwise_result
 from .sizes import SYMBOLIC, numbers_with_sources
 
 # Inlining is recursion, so a long chain of operators has to be cut somewhere.
@@ -72,7 +71,7 @@ def lower(
     With `keep_unsimplified`, each loop nest also records what its indices were simplified from.
     `choose` says which matrix products and the like to generate. Without it, ATen has them all.
     For a subgraph, `top` is the module of the outermost graph, in whose code it will be.
-    `claims_scans` says on which devices to generate those.
+    `claims_scans` says whether the target for a device takes scans. If not, ATen has them.
     """
     lowering = GraphLowering(stage, options, supports, choose, top)
     lowering.program.claims_scans = claims_scans
@@ -102,10 +101,7 @@ class GraphLowering:
         # `as_strided` can read the gaps between a tensor's elements, which our loops never write.
         self.sees_storage = any(sees_storage(node) for node in stage.graph.nodes)
 
-        self.lowerings = dict(LOWERINGS)
-        for target, lowering in options.lowerings.items():  # the user's replace ours
-            for overload in overloads(target):
-                self.lowerings[overload] = lowering
+        self.lowerings = lowering_table(options)
 
         # What each node became: a `TensorBox`, a number, or a list. It is kept until its last use.
         self.values: dict[fx.Node, Any] = {}

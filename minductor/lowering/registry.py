@@ -28,6 +28,7 @@ from ..ir.simplify import simplify
 from ..ir.symbols import Index, UnbackedVar, hint, index_text
 from ..ir.tensors import Pointwise, TensorBox
 from ..ir.values import Value
+from ..options import Options
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -44,6 +45,14 @@ def register_lowering(*operators: object) -> Callable[[Lowering], Lowering]:
         return lowering
 
     return register
+
+
+def lowering_table(options: Options) -> dict[object, Callable[..., Any]]:
+    """The lowerings for one compile: ours, with the user's in place of any that they replace."""
+    table = dict(LOWERINGS)
+    for operator, lowering in options.lowerings.items():
+        table.update(dict.fromkeys(overloads(operator), lowering))
+    return table
 
 
 def result_type() -> Any:

@@ -20,7 +20,6 @@ from typing import Any, cast
 
 from torch import Tensor, fx
 
-from ..frontend.decompositions import overloads
 from ..frontend.graphs import FxGraph, has_effect, operator_name
 from ..frontend.opaque import OpaqueCallable
 from ..ir import ops
@@ -30,7 +29,7 @@ from ..ir.values import Value
 from ..torch_internals.pytrees import tree_map_only
 from . import declining, extern
 from .fakes import Fakes
-from .registry import LOWERINGS, Decline, aten
+from .registry import Decline, aten, lowering_table
 from .sizes import SYMBOLIC, Sizes
 
 
@@ -42,9 +41,7 @@ class ScalarGraph:
         self.site = current_site()
         self.fakes = Fakes(lambda device, dtype: True)  # `check_supported` has asked the target
         self.fakes.sizes = cast(Sizes, self.site.sizes)
-        self.lowerings = dict(LOWERINGS)
-        for target, lowering in self.site.program.options.lowerings.items():
-            self.lowerings.update(dict.fromkeys(overloads(target), lowering))
+        self.lowerings = lowering_table(self.site.program.options)
 
         inputs = stage.graph.find_nodes(op="placeholder")
         count = len(inputs) - len(captured)

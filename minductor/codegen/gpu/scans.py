@@ -60,7 +60,7 @@ class ScanPrinter(TritonPrinter):
     def _scan(self, value: Value, state: list[str]) -> list[str]:
         """Lanes past the end of the row come last, so what they hold reaches no other."""
         combine = value.combine
-        terms = [self._whole_block(term, self.texts[term]) for term in value.args]
+        terms = [self._whole_block(term) for term in value.args]
         function = _ready_made(combine)
         if function is not None:
             running = f"{function}({terms[0]}, 1)"
@@ -81,7 +81,7 @@ class ScanPrinter(TritonPrinter):
         function = self._function(combine)
         self._start(state, combine)
         updated = self._new_names("updated", combine)
-        terms = [self._whole_block(term, self.texts[term]) for term in value.args]
+        terms = [self._whole_block(term) for term in value.args]
         lines = [_assignment(updated, self.call(function, *state, *terms))]
         for name, new in zip(state, updated, strict=True):
             lines.append(f"{name} = tl.where({mask}, {new}, {name})")
@@ -97,7 +97,8 @@ class ScanPrinter(TritonPrinter):
         for name, start in zip(names, combine.identity, strict=True):
             self.before_pass.append(f"{name} = {constant_text(start, self.shape(self.axes_here))}")
 
-    def _whole_block(self, value: Value, text: str) -> str:
+    def _whole_block(self, value: Value) -> str:
+        text = self.texts[value]
         if self.axes_of[value] == self.axes_here:
             return text
         return f"tl.broadcast_to({text}, {self.shape(self.axes_here)})"
