@@ -54,7 +54,13 @@ def run(notebook, directory):
 
 
 def has_picture(outputs):
-    return any("image/png" in output.get("data", {}) for output in outputs)
+    kinds = [kind for output in outputs for kind in output.get("data", {})]
+    return any(kind.startswith("image/") for kind in kinds)
+
+
+def description_of(cell):
+    """The text that the book gives in place of a cell's picture."""
+    return cell.metadata.get("mystnb", {}).get("image", {}).get("alt")
 
 
 # test_series.py runs every step once it is solved, so one blank step will do for the quick tests.
@@ -68,6 +74,12 @@ def test_runs_from_top_to_bottom_however_often_a_cell_is_run(path, times, tmp_pa
     notebook.cells = [copy.deepcopy(cell) for cell in notebook.cells for _ in range(times)]
     pictures = [output for output in run(notebook, tmp_path) if has_picture([output])]
     assert len(pictures) >= times * (2 if path in CHAPTERS else 1)  # one is the pipeline
+    for cell in notebook.cells:
+        drawn = [output for output in cell.get("outputs", []) if has_picture([output])]
+        assert len(drawn) <= 1, f"the pictures of {cell.id} would share one description"
+        assert not drawn or description_of(cell), (
+            f"{cell.id} needs mystnb.image.alt in its metadata"
+        )
 
 
 def test_only_a_running_kernel_counts_as_a_notebook(tmp_path):
@@ -149,12 +161,36 @@ def test_a_chapter_shows_its_place_in_the_pipeline_and_has_readings(path):
     assert section(path, "Further reading").count("](http") >= 2
 
 
+def links_of(path):
+    """The file and the anchor of each relative link. The file is empty for one within the page."""
+    return re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", without_code(prose_of(path)))
+
+
+def without_code(text):
+    return re.sub(r"```.*?```|`.*?`", "", text, flags=re.DOTALL)
+
+
 @each_notebook
 def test_its_links_lead_somewhere_in_the_learners_copy(path):
     copied = {CLONE / name for name in course_files()}
-    for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]+\.\w+)#?([^)]*)\)", prose_of(path)):
-        target = (path.parent / name).resolve()
+    for name, anchor in links_of(path):
+        target = (path.parent / name).resolve() if name else path
         assert target in copied and (not anchor or anchor in headings(target)), (name, anchor)
+
+
+@each_chapter
+def test_a_chapter_links_to_a_section_of_the_manual(path):
+    assert any(name.startswith("../book/") and anchor for name, anchor in links_of(path))
+
+
+@each_notebook
+def test_a_mention_of_a_chapter_is_a_link_to_it(path):
+    cells = [cell for cell in read(path).cells if "minductor" not in cell.metadata]  # no exercises
+    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    for number, name in re.findall(r"\[[Cc]hapter\s(\d+)\]\(([^)#]*)", prose):
+        assert name == CHAPTERS[int(number)].name
+    unlinked = re.sub(r"\[[^]]*\]\(", "", without_code(prose))
+    assert re.findall(r"[Cc]hapters?\s\d+\b(?! of )", unlinked) == []  # "of" another book
 
 
 @pytest.mark.parametrize(
