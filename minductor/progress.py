@@ -1,7 +1,7 @@
 """Shows one line that says what a long compile is doing, if somebody is there to read it.
 
 Each stage runs within `with doing("its name"):`. After a few seconds, a background thread starts to
-print the innermost name, as in `minductor: lowering (4 s)`. It does so only on a terminal or in a
+show the innermost name, as in `minductor: lowering (4 s)`. It does so only on a terminal or in a
 notebook. Inductor has no counterpart.
 """
 
@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 
 PATIENCE = 3.0  # seconds before anything is shown
 INTERVAL = 0.25  # seconds between updates after that
@@ -40,7 +40,10 @@ def doing(activity: str) -> Iterator[None]:
     elif in_notebook() or (sys.stderr is not None and sys.stderr.isatty()):
         activities, finished = [activity], threading.Event()
         token = _activities.set(activities)
-        display = threading.Thread(target=_display, args=(activities, finished), daemon=True)
+        show = _show_in_notebook if in_notebook() else _show_on_terminal
+        lines = _lines(activities, finished)
+        # A kernel reads from the context which cell an output belongs to.
+        display = threading.Thread(target=copy_context().run, args=(show, lines), daemon=True)
         display.start()
         try:
             yield
@@ -63,13 +66,37 @@ def doing_only(activity: str) -> Iterator[None]:
             _activities.reset(token)
 
 
-def _display(activities: list[str], finished: threading.Event) -> None:
-    """Keep the line up to date until the compile has finished, and then blank it."""
+def _lines(activities: list[str], finished: threading.Event) -> Iterator[str]:
+    """Yield each line when it is due, until the compile has finished. A short compile has none."""
     start = time.monotonic()
+    delay = PATIENCE
+    while not finished.wait(delay):
+        yield f"minductor: {activities[-1]} ({time.monotonic() - start:.0f} s)"
+        delay = INTERVAL
+
+
+def _show_on_terminal(lines: Iterator[str]) -> None:
+    """Write each line over the one before, and then blank the last."""
     width = 0  # of the longest line so far, which a shorter one must cover
-    while not finished.wait(INTERVAL if width else PATIENCE):
-        line = f"minductor: {activities[-1]} ({time.monotonic() - start:.0f} s)"
+    for line in lines:
         width = max(width, len(line))
         print("\r" + line.ljust(width), end="", file=sys.stderr, flush=True)
     if width:
         print("\r" + " " * width + "\r", end="", file=sys.stderr, flush=True)
+
+
+def _show_in_notebook(lines: Iterator[str]) -> None:
+    """Show each line in place of the one before, in a single output, and then empty it.
+
+    A kernel cannot delete one of a cell's outputs, but a notebook draws nothing for an empty one.
+    """
+    from IPython.display import display
+
+    output = None
+    for line in lines:
+        if output is None:
+            # It starts empty, so nothing stays where updates are ignored, as under `interact`.
+            output = display(display_id=True)
+        output.update({"text/plain": line}, raw=True)
+    if output is not None:
+        output.update({}, raw=True)
