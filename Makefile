@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 .PHONY: lab test test-all test-wine lint format bench book
 
 lab:
-	$(PYTHON) lab.py
+	$(PYTHON) lab.py $(ARGS)
 
 # By default the files with the fewest tests would run last, and one of those runs every notebook.
 test: $(INSTALLED)
@@ -14,7 +14,7 @@ test: $(INSTALLED)
 # Also every operator in every configuration, pretrained models, clean installs, grading a class, and
 # the book.
 test-all: $(INSTALLED)
-	$(BIN)/pytest -n 2 -m ""
+	$(BIN)/pytest -n 2 --dist loadgroup -m ""
 
 # The compiler's quick tests and every notebook, on Windows' own Python and PyTorch.
 test-wine:
