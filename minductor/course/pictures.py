@@ -1,17 +1,20 @@
 """Draws the pictures that several chapters use: bars, grids of numbers and small graphs."""
 
-import collections
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
+from matplotlib.transforms import Bbox
+
+from .graph_layout import PADDING, Node, arc, centre, clear_bend, place_nodes
 
 BLUE, ORANGE, GREEN, GREY = "#a6cee3", "#fdbf6f", "#b2df8a", "#dddddd"
 
-Node = TypeVar("Node", bound=Hashable)
+SQUARE, GRID_GAP = 0.36, 0.3  # in inches: the side of a grid's square, and between two grids
 
 
 def draw_bars(panels: Mapping[str, Mapping[str, float]]) -> None:
@@ -36,9 +39,10 @@ def draw_grids(panels: Mapping[str, Any]) -> None:
     grids = [np.atleast_2d(np.asarray(grid)) for grid in panels.values()]
     widths = [grid.shape[1] for grid in grids]
     most_rows = max(len(grid) for grid in grids)
-    size = 0.5 * (sum(widths) + len(grids)), 0.8 + 0.5 * most_rows
+    size = SQUARE * sum(widths) + GRID_GAP * len(grids), 0.6 + SQUARE * most_rows
+    layout = ConstrainedLayoutEngine(w_pad=GRID_GAP / 2)
     _, axes = plt.subplots(
-        1, len(grids), figsize=size, width_ratios=widths, squeeze=False, layout="constrained"
+        1, len(grids), figsize=size, width_ratios=widths, squeeze=False, layout=layout
     )
     darkest = 1.7 * max(grid.max() for grid in grids)  # never reached, so black text stays legible
     for ax, title, grid in zip(axes[0], panels, grids, strict=True):
@@ -54,36 +58,26 @@ def draw_graph(
     sources: Mapping[Node, Sequence[Node]], labels: Mapping[Node, str], colours: Mapping[Node, str]
 ) -> None:
     """Draw an arrow to each node from each of its `sources`, which must be listed before it."""
-    depths = _depths(sources)
-    columns = collections.defaultdict(list)
-    for node, depth in depths.items():
-        columns[depth].append(node)
-    height = max(len(column) for column in columns.values())
-    _, ax = plt.subplots(figsize=(1.6 * len(columns), 1 + 0.7 * height), layout="constrained")
-    boxes = {}
-    for depth, column in columns.items():
-        top = (len(column) - 1) / 2  # so that every column is centred on 0
-        for row, node in enumerate(column):
-            boxes[node] = draw_box(ax, depth, top - row, labels[node], colours[node])
+    places = place_nodes(sources, labels)
+    bends, curves = {}, []
     for node, earlier in sources.items():
         for source in earlier:
-            bend = 0 if depths[node] - depths[source] == 1 else -0.3  # round the nodes between
-            draw_arrow(ax, boxes[source], boxes[node], connectionstyle=f"arc3,rad={bend}")
-    ax.set(xlim=(-0.5, len(columns) - 0.5), ylim=(-height / 2, height / 2 + 0.5))
+            others = [place for other, place in places.items() if other not in (source, node)]
+            bends[source, node] = clear_bend(places[source], places[node], others)
+            curves.append(arc(places[source], places[node], bends[source, node]))
+
+    extents = [Bbox([curve.min(axis=0), curve.max(axis=0)]) for curve in curves]
+    whole = Bbox.union([*places.values(), *extents]).padded(PADDING)
+    figure = plt.figure(figsize=(whole.width, whole.height))
+    ax = figure.add_axes((0, 0, 1, 1), xlim=(whole.x0, whole.x1), ylim=(whole.y0, whole.y1))
     ax.set_axis_off()
+    boxes = {}
+    for node, place in places.items():
+        x, y = centre(place)
+        boxes[node] = draw_box(ax, x, y, labels[node], colours[node])
+    for (source, node), bend in bends.items():
+        draw_arrow(ax, boxes[source], boxes[node], connectionstyle=f"arc3,rad={bend}")
     plt.show()
-
-
-def _depths(sources: Mapping[Node, Sequence[Node]]) -> dict[Node, int]:
-    """Choose a column for each node, one to the right of the furthest of its sources."""
-    depths: dict[Node, int] = {}
-    for node, earlier in sources.items():
-        depths[node] = 1 + max((depths[source] for source in earlier), default=-1)
-    for node, earlier in sources.items():
-        if not earlier:  # it goes just before its first user, so that its arrow is short
-            users = [user for user in sources if node in sources[user]]
-            depths[node] = min((depths[user] for user in users), default=1) - 1
-    return depths
 
 
 def draw_box(ax: Axes, x: float, y: float, label: str, colour: str) -> Text:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Rectangle
 
-from ..pictures import BLUE, GREEN, GREY, ORANGE, draw_arrow, draw_box
+from ..pictures import BLUE, GREEN, GREY, ORANGE, draw_box
 
 # The sides of the drawn matrices, in cells.
 TOKENS, WIDTH, GAP = 12, 3, 1
@@ -91,22 +91,27 @@ def draw_mask(mask_mod: Callable[..., torch.Tensor], tokens: int, block: int) ->
 def draw_rounds(terms: int) -> None:
     """Draw a scan by doubling. Each box shows the run of terms that its state stands for."""
     rounds = (terms - 1).bit_length()
-    _, ax = plt.subplots(figsize=(1.2 + 0.8 * terms, 0.8 * (rounds + 1)), layout="constrained")
-    above = [draw_box(ax, t, 0, str(t), BLUE if t else GREEN) for t in range(terms)]
+    _, ax = plt.subplots(figsize=(1.2 + 0.8 * terms, 0.95 * (rounds + 1)), layout="constrained")
+    for t in range(terms):
+        draw_box(ax, t, 0, str(t), BLUE if t else GREEN)
     ax.text(-0.7, 0, "steps", ha="right", va="center")
     for number in range(1, rounds + 1):
         distance = 2 ** (number - 1)
         ax.text(-0.7, number, f"distance {distance}", ha="right", va="center")
-        boxes = []
         for t in range(terms):
             first = max(t - 2 * distance + 1, 0)
             label = f"{first} to {t}" if t else "0"
-            boxes.append(draw_box(ax, t, number, label, BLUE if first else GREEN))
-            draw_arrow(ax, above[t], boxes[t])
-            if t >= distance:
-                draw_arrow(ax, above[t - distance], boxes[t])
-        above = boxes
+            draw_box(ax, t, number, label, BLUE if first else GREEN)
+            _draw_arrow_into_row(ax, number, t, t)
+            if t >= distance:  # a little to the left, so that the two heads are apart
+                _draw_arrow_into_row(ax, number, t - distance, t - 0.15)
     ax.set(xlim=(-2, terms - 0.5), ylim=(rounds + 0.4, -0.4))
     ax.set_title("the steps that each state covers; green is finished", fontsize=10)
     ax.set_axis_off()
     plt.show()
+
+
+def _draw_arrow_into_row(ax: Axes, row: int, start: float, end: float) -> None:
+    """Draw an arrow from the row above. It keeps to the gap between them, so it crosses no box."""
+    arrow = {"arrowstyle": "-|>", "color": "dimgrey", "shrinkA": 0, "shrinkB": 0}
+    ax.annotate("", (end, row - 0.2), (start, row - 0.83), arrowprops=arrow)

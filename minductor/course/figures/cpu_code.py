@@ -74,11 +74,11 @@ def draw_roofline(bandwidth: float, peak: float, points: Mapping[str, tuple[floa
     family = [point for name, point in points.items() if name.isdigit()]
     xs = [intensity for intensity, _ in family]
     ys = [rate / BILLION for _, rate in family]
-    ax.plot(xs, ys, "o-", color="dimgrey", label="polynomials, by degree")
+    ax.plot(xs, ys, "o-", color="dimgrey", mfc="white", ms=14, label="polynomials, by degree")
     for name, (intensity, rate) in points.items():
         x, y = intensity, rate / BILLION
         if name.isdigit():
-            ax.annotate(name, (x, y), xytext=(2, -13), textcoords="offset points")
+            ax.text(x, y, name, ha="center", va="center_baseline", size=8)
         else:
             ax.plot(x, y, "s", color="tab:orange")
             ax.annotate(name, (x, y), xytext=(7, -11), textcoords="offset points")

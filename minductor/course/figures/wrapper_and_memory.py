@@ -30,7 +30,7 @@ def draw_lifetimes(
         alive.append(sum(sizes[name] for name in names))
     columns = totals.bar(range(len(tasks)), [size / MIB for size in alive], color=ORANGE)
     totals.bar_label(columns, fmt="%.3g")
-    totals.set(ylabel="MiB alive", yticks=[])
+    totals.set(ylabel="MiB alive", yticks=[], xlim=(-0.6, len(tasks) - 0.4))
     totals.margins(y=0.3)
     totals.set_xticks(range(len(tasks)), [f"{step}\n{task}" for step, task in enumerate(tasks)])
     for ax in (bars, totals):
