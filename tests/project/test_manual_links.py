@@ -38,8 +38,7 @@ def test_each_term_of_the_glossary_leads_somewhere():
     rows = table_in(text_of(ROOT / "book/glossary.md"))
     terms = [row["Term"].strip("`").lower() for row in rows]
     assert terms == sorted(set(terms))
-    for row in rows:
-        assert LINK.search(row["See"]) or (ROOT / row["See"].strip("`")).is_file(), row["Term"]
+    assert [row["Term"] for row in rows if not LINK.search(row["See"])] == []
 
 
 def measured(heading):
