@@ -16,6 +16,7 @@ import torch
 
 from .codegen.kernel import Kernel, OptimisedKernels
 from .codegen.module import Module
+from .first_call import FirstCall
 from .frontend.graphs import FxGraph
 from .ir.program import Program
 from .ir.subgraphs import SubgraphCall
@@ -23,6 +24,7 @@ from .records import Decision, Fallback, GraphKind, Timing
 from .scheduler.plan import KernelPlan
 from .scheduler.plan_passes import PlannedKernels
 from .scheduler.schedule import Schedule
+from .torch_internals.call_stack import Caller, callers
 
 
 class Stages(TypedDict, total=False):
@@ -55,6 +57,9 @@ class GraphTrace:
     # The branches, loop bodies and regions that it runs, at any depth, by name. Their kernels and
     # fallbacks are in the two lists above too.
     subgraphs: dict[str, "GraphTrace"] = field(default_factory=dict, repr=False)
+    # The lines that led to its calls, where Dynamo did not capture them along with it.
+    callers: list[Caller] = field(default_factory=list, repr=False)
+    _first_call: FirstCall | None = field(default=None, repr=False)  # what `inputs` held then
 
     def keeping_inputs(self, compiled: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
         """Wrap `compiled` so that its first call leaves its inputs here, for tools to rerun."""
@@ -62,6 +67,9 @@ class GraphTrace:
         def call(args: list[Any]) -> Any:
             if self.inputs is None:
                 self.inputs = [x.detach() if isinstance(x, torch.Tensor) else x for x in args]
+                self._first_call = FirstCall(self.inputs, self.stages["code"].objects.values())
+            if recorders.get():  # on any call, since a helper may be called from several lines
+                self.callers += [line for line in callers() if line not in self.callers]
             return compiled(args)
 
         return call

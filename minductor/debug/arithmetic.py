@@ -7,15 +7,15 @@ as two: a multiplication and an addition. As is the custom, an epilogue or a sof
 Inductor's count is `estimate_flops`, in `scheduler.py`.
 """
 
-import math
-
 import torch
+from sympy import Expr
 
 from ..ir.layout import Buffer, Opaque, ReinterpretView
 from ..ir.program import ExternKernel
-from ..ir.symbols import hint
+from ..ir.symbols import ZERO, product
 from ..scheduler.dependencies import Node
 from ..scheduler.nests import iterations
+from .sizes import NOT_MEASURED, Measured, known_value
 
 aten = torch.ops.aten
 
@@ -30,36 +30,35 @@ ATTENTIONS = (
 )
 
 
-def count_flops(node: Node) -> int:
-    """Count those of a kernel's loop nest or of an ATen call. With no product in it, it has 0."""
+def count_flops(node: Node, measured: Measured = NOT_MEASURED) -> int | None:
+    """Count those of a kernel's loop nest or of an ATen call. With no product in it, it has 0.
+
+    The answer is None if it needs a size that depends on data, and that has not been `measured`.
+    """
     if isinstance(node, ExternKernel):
-        return FLOPS_IN_A_TERM * _terms_of_call(node)
-    terms = 0
+        return known_value(FLOPS_IN_A_TERM * _terms_of_call(node), measured)
+    terms = ZERO
     for member in node.members:
         operation = member.operation
         if operation.is_contraction:
-            terms += hint(iterations(operation.outer + operation.inner))
-    return FLOPS_IN_A_TERM * terms
+            terms += iterations(operation.outer + operation.inner)
+    return known_value(FLOPS_IN_A_TERM * terms, measured)
 
 
-def _terms_of_call(call: ExternKernel) -> int:
+def _terms_of_call(call: ExternKernel) -> Expr:
     if any(isinstance(buffer, Opaque) for buffer in call.reads + call.writes):
-        return 0  # its sizes are not known
+        return ZERO  # its sizes are not known
     operator = getattr(call.operator, "overloadpacket", None)
-    sizes = [_size(x) for x in call.args if isinstance(x, Buffer | ReinterpretView)]
+    sizes = [x.layout.size for x in call.args if isinstance(x, Buffer | ReinterpretView)]
     if operator in PRODUCTS:
         left, right = sizes[-2:]
-        return math.prod(left) * right[-1]
+        return product(left) * right[-1]
     if operator in ATTENTIONS:  # each pair of a query and a key is in both products
         query, key, value = sizes[:3]
-        return math.prod(query[:-1]) * key[-2] * (key[-1] + value[-1])
+        return product(query[:-1]) * key[-2] * (key[-1] + value[-1])
     if operator is aten.convolution:
         image, weight = sizes[:2]
         is_transposed = call.args[6]  # then the window slides over the input, not the result
-        visited = image if is_transposed else _size(call.writes[0])
-        return math.prod(visited) * math.prod(weight[1:])
-    return 0
-
-
-def _size(tensor: Buffer | ReinterpretView) -> list[int]:
-    return [hint(size) for size in tensor.layout.size]
+        visited = image if is_transposed else call.writes[0].layout.size
+        return product(visited) * product(weight[1:])
+    return ZERO

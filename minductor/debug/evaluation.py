@@ -32,7 +32,8 @@ from ..scheduler.nests import iterations
 from ..scheduler.passes import starting_value
 from ..scheduler.plan import KernelPlan, Loop
 from ..scheduler.schedule import Schedule
-from .rerun import leaving_no_mark, obstacle, safe_inputs
+from .rerun import changed_inputs, leaving_no_mark, obstacle, safe_inputs
+from .sizes import guessed_sizes
 
 MAX_KEPT_BYTES = 1 << 30  # we keep every buffer
 MAX_GRAPH_VALUES = 20_000_000_000  # NumPy computes this many in about a minute
@@ -47,6 +48,7 @@ class Snapshot:
     reads: Mapping[Buffer, Array]  # as they were before it ran
     result: Array  # the buffer that it wrote, afterwards
     scalars: Mapping[str, Any]  # the sizes and other numbers that it was given, by name
+    changed_inputs: Sequence[str]  # those of the graph that did not hold what they first did
 
     def values(self, point: Mapping[str, Array]) -> dict[Value, Array]:
         """Compute each value of the body, with the loop variables set to the arrays in `point`."""
@@ -114,10 +116,17 @@ def _ranges(loops: Sequence[LoopVar]) -> list[range]:
     return [range(hint(var.size)) for var in loops]
 
 
+def obstacle_to_values(graph: GraphTrace) -> str:
+    """Say why `evaluate` cannot give a graph's values, whatever its size, or return ""."""
+    if guessed_sizes(loop_nests(graph)):
+        return "some of its sizes depend on data"
+    return obstacle(graph)
+
+
 def evaluate(graph: GraphTrace) -> dict[str, Snapshot]:
     """Take a snapshot of each loop nest, by name. The calls between them are made for real."""
     nests = loop_nests(graph)
-    if reason := obstacle(graph):
+    if reason := obstacle_to_values(graph):
         raise ValueError(reason)
     kept: set[Buffer] = set()
     for nest in nests:
@@ -165,6 +174,7 @@ class Recorder(Target):
         program = graph.stages["ir"]
         self.nests = {nest.name: nest for nest in loop_nests(graph)}
         self.snapshots: dict[str, Snapshot] = {}
+        self.changed = changed_inputs(graph)
         # Memory that we only borrow, or that is written twice, is copied for each snapshot. Even
         # reading the user's tensor through NumPy would stop it from being resized.
         writes: collections.Counter[Buffer] = collections.Counter()
@@ -181,7 +191,7 @@ class Recorder(Target):
             sizes_agree = all(scalars[var.name] == var.hint for var in plan.sizes)
             shapes_agree = all(_shape(buffer) == t.shape for buffer, t in tensors.items())
             if not sizes_agree or not shapes_agree:
-                raise ValueError("some of its sizes depend on data, and those shown are guesses")
+                raise ValueError("it was called with other sizes than these, which were traced")
             self.record(self.nests[plan.name], tensors, scalars)
 
         return KernelCode.calling(run, plan, listing="")
@@ -205,7 +215,7 @@ class Recorder(Target):
         for batch in batches(_ranges(nest.outer), work_each=hint(iterations(nest.inner))):
             _iterations_at(nest, _points(nest, batch), memory, scalars).run(nest.body)
         flat[written].copy_(torch.from_numpy(memory[written]))
-        self.snapshots[nest.name] = Snapshot(nest, reads, memory[written], scalars)
+        self.snapshots[nest.name] = Snapshot(nest, reads, memory[written], scalars, self.changed)
 
 
 def _shape(buffer: Buffer) -> tuple[int, ...]:

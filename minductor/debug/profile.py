@@ -6,30 +6,38 @@ processor's cache as its predecessor left it. Inductor's profiler is `wrapper_be
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 
 from ..codegen.module import print_module
-from ..codegen.wrapper_ir import ExternKernelLine, KernelCallLine, PythonLine, Wrapper, WrapperLine
+from ..codegen.wrapper_ir import (
+    ExternKernelLine,
+    KernelCallLine,
+    PythonLine,
+    ReturnLine,
+    Wrapper,
+    WrapperLine,
+)
 from ..frontend.graphs import operator_name
 from ..graph_trace import GraphTrace
 from ..ir.program import ExternKernel
 from .arithmetic import count_flops
 from .rerun import cuda_devices, leaving_no_mark, obstacle, safe_inputs
-from .traffic import task_bytes
+from .traffic import task_traffic
 
 ROUNDS = 10  # how often a graph is run, unless the user says otherwise
 
 HEADINGS = ("graph", "kernel or call", "time (µs)", "share", "bytes", "GB/s", "GFLOP/s")
 TEXT_COLUMNS = 2  # these are aligned to the left, and the numbers after them to the right
+AT_LEAST = ">= "
 
 
 @dataclass(frozen=True)
 class ProfileRow:
-    """One kernel or ATen call. Its time is measured, and its bytes are those of its buffers."""
+    """One kernel or ATen call. Its time is measured, and its bytes are counted by `traffic.py`."""
 
     graph: int
     step: int  # its position in that graph's schedule
@@ -38,6 +46,7 @@ class ProfileRow:
     seconds: float
     bytes: int
     flops: int = 0  # the floating-point operations in its matrix products, if it has any
+    is_lower_bound: bool = False  # it moves more than `bytes`, but how many more is not known
 
     @property
     def bandwidth(self) -> float:
@@ -64,12 +73,14 @@ class Profile:
         for row in self.rows:
             time_taken = _microseconds(row.seconds)
             share = f"{row.seconds / total:.0%}"
-            gigabytes = f"{row.bandwidth / 1e9:.2f}"
+            at_least = AT_LEAST if row.is_lower_bound else ""
+            gigabytes = f"{at_least}{row.bandwidth / 1e9:.2f}"
             gigaflops = f"{row.flops / row.seconds / 1e9:.2f}" if row.flops else ""
-            cells = [time_taken, share, f"{row.bytes:,}", gigabytes, gigaflops]
+            cells = [time_taken, share, f"{at_least}{row.bytes:,}", gigabytes, gigaflops]
             table.append([str(row.graph), row.name, *cells])
         total_bytes = sum(row.bytes for row in self.rows)
-        table.append(["", "total", _microseconds(total), "", f"{total_bytes:,}", "", ""])
+        at_least = AT_LEAST if any(row.is_lower_bound for row in self.rows) else ""
+        table.append(["", "total", _microseconds(total), "", f"{at_least}{total_bytes:,}", "", ""])
         if not any(row.flops for row in self.rows):
             table = [line[:-1] for line in table]
         return _aligned(table)
@@ -119,9 +130,12 @@ def profile(graphs: Sequence[GraphTrace], rounds: int) -> Profile:
 
 def _rows(number: int, graph: GraphTrace, rounds: int) -> Iterator[ProfileRow]:
     schedule = graph.stages["schedule"]
-    for step, seconds in _best_times(graph, rounds).items():
+    stopwatch = _run_timed(graph, rounds)
+    for step, seconds in stopwatch.best.items():
         task = schedule.tasks[step]
-        amounts = seconds, task_bytes(task), count_flops(schedule.fused[step])
+        traffic = task_traffic(task, stopwatch.sizes)
+        flops = count_flops(schedule.fused[step], stopwatch.sizes) or 0
+        amounts = seconds, traffic.bytes, flops, traffic.is_lower_bound
         if isinstance(task, ExternKernel):
             yield ProfileRow(number, step, operator_name(task.operator), "aten", *amounts)
         else:
@@ -135,6 +149,7 @@ class Stopwatch:
         self.devices = devices
         self.started = 0
         self.best: dict[int, float] = {}
+        self.sizes: dict[str, int] = {}
 
     def now(self) -> int:
         for device in self.devices:  # a GPU launch returns before its work is done
@@ -149,17 +164,21 @@ class Stopwatch:
         seconds = nanoseconds / 1e9
         self.best[step] = min(self.best.get(step, math.inf), seconds)
 
+    def note_sizes(self, variables: Mapping[str, object]) -> None:
+        """Keep the wrapper's integers, among which are the sizes that depend on data."""
+        self.sizes = {name: value for name, value in variables.items() if isinstance(value, int)}
 
-def _best_times(graph: GraphTrace, rounds: int) -> dict[int, float]:
+
+def _run_timed(graph: GraphTrace, rounds: int) -> Stopwatch:
     stopwatch = Stopwatch(cuda_devices(graph.stages["schedule"]))
     module = print_module(_with_stopwatch(graph.stages["code"].wrapper))
     objects = {**module.objects, "stopwatch": stopwatch}
-    with leaving_no_mark(graph):
-        # With no `kernels`, loading it leaves the trace's own kernels as they were.
-        call = replace(module, kernels=[], objects=objects).load()
-        for _ in range(rounds):
+    # With no `kernels`, loading it leaves the trace's own kernels as they were.
+    call = replace(module, kernels=[], objects=objects).load()
+    for _ in range(rounds):
+        with leaving_no_mark(graph):  # each round draws the same numbers, and so has the same sizes
             call(safe_inputs(graph))
-    return stopwatch.best
+    return stopwatch
 
 
 def _with_stopwatch(wrapper: Wrapper) -> Wrapper:
@@ -170,6 +189,8 @@ def _with_stopwatch(wrapper: Wrapper) -> Wrapper:
             start, stop = PythonLine("stopwatch.start()"), PythonLine(f"stopwatch.stop({step})")
             statements += [start, statement, stop]
             step += 1
+        elif isinstance(statement, ReturnLine):
+            statements += [PythonLine("stopwatch.note_sizes(locals())"), statement]
         else:
             statements.append(statement)
     return replace(wrapper, statements=tuple(statements))

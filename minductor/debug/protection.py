@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from ..first_call import random_generators
 from ..torch_internals.tensors import storage_id
 from .host import is_new_device
 
@@ -48,9 +49,7 @@ def restoring_generators(objects: Iterable[object]) -> Iterator[None]:
 
     Two runs, each in a block of its own, therefore draw the same numbers.
     """
-    # There are no CUDA generators until CUDA has been used.
-    generators = [torch.default_generator, *torch.cuda.default_generators]
-    generators += [x for x in objects if isinstance(x, torch.Generator)]
+    generators = random_generators(objects)
     states = [generator.get_state() for generator in generators]
     try:
         yield

@@ -12,14 +12,13 @@ from typing import Any
 
 import torch
 
+from ..first_call import FirstCall, has_lost_its_memory
 from ..frontend.graphs import operator_name
 from ..graph_trace import GraphTrace
 from ..ir.layout import Buffer
 from ..ir.program import ExternKernel
-from ..runtime.tensors import elements_spanned
 from ..scheduler.schedule import Schedule
 from ..torch_internals.modes import DisableAutocast
-from ..torch_internals.tensors import is_zero_tensor
 from .protection import copy_written, restoring_generators
 
 ATEN_WITH_EFFECTS = (torch.ops.aten._print.default,)
@@ -45,23 +44,31 @@ def obstacle(graph: GraphTrace) -> str:
         return "it is a subgraph, whose inputs are not recorded"
     if graph.inputs is None:
         return "it has not been called, so there are no inputs to run it on"
-    if any(isinstance(x, torch.Tensor) and _has_lost_its_memory(x) for x in graph.inputs):
+    tensors = [x for x in _first_call(graph).inputs if isinstance(x, torch.Tensor)]
+    if any(map(has_lost_its_memory, tensors)):
         return "the memory of one of its inputs has been freed"
     return ""
 
 
-def _has_lost_its_memory(x: torch.Tensor) -> bool:
-    """Whether its storage is too short for its elements, as after `resize_(0)` on the storage."""
-    is_plain = x.layout == torch.strided and not x.is_nested and (x.is_cpu or x.is_cuda)
-    if not is_plain or x.numel() == 0 or is_zero_tensor(x):
-        return False
-    elements = x.storage_offset() + elements_spanned(x.shape, x.stride())
-    return x.untyped_storage().nbytes() < elements * x.element_size()
+def _first_call(graph: GraphTrace) -> FirstCall:
+    assert graph._first_call is not None, "the graph has not been called"
+    return graph._first_call
+
+
+def changed_inputs(graph: GraphTrace) -> list[str]:
+    """Name the inputs that were too large to copy, and have changed since the first call began."""
+    names = list(graph.stages["ir"].inputs)
+    return [names[position] for position in _first_call(graph).changed()]
+
+
+def unwatched_inputs(graph: GraphTrace) -> list[str]:
+    """Name the inputs, such as sparse ones, that could have changed without our knowing."""
+    names = list(graph.stages["ir"].inputs)
+    return [names[position] for position in _first_call(graph).unwatched]
 
 
 def safe_inputs(graph: GraphTrace) -> list[Any]:
     """Return the recorded inputs, with a copy in place of each that the graph could write to."""
-    assert graph.inputs is not None, obstacle(graph)
     schedule = graph.stages["schedule"]
     written = set()
     for task in schedule.tasks:
@@ -70,7 +77,7 @@ def safe_inputs(graph: GraphTrace) -> list[Any]:
             written |= {buffer.storage for buffer in task.reads}
     declared = schedule.program.inputs.values()
     is_written = [isinstance(x, Buffer) and x.storage in written for x in declared]
-    return copy_written(graph.inputs, is_written)
+    return copy_written(_first_call(graph).inputs, is_written)
 
 
 def cuda_devices(schedule: Schedule) -> set[torch.device]:
@@ -84,9 +91,11 @@ def cuda_devices(schedule: Schedule) -> set[torch.device]:
 def leaving_no_mark(graph: GraphTrace) -> Iterator[None]:
     """Run the block as a compiled graph is run, and put the random generators back afterwards.
 
-    Gradients and autocast are off, since tracing has already written both into the graph.
+    It draws the random numbers of the graph's first call. Gradients and autocast are off, since
+    tracing has already written both into the graph.
     """
     inputs = graph.inputs or []
     constants = list(graph.stages["code"].objects.values())
     with restoring_generators(inputs + constants), torch.no_grad(), DisableAutocast():
+        _first_call(graph).rewind_generators()
         yield

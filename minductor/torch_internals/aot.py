@@ -25,6 +25,13 @@ fx_graph_cse = compile_utils.fx_graph_cse
 PlainAOTInput = descriptors.PlainAOTInput  # input number `idx` of Dynamo's graph
 PlainAOTOutput = descriptors.PlainAOTOutput  # output number `idx` of Dynamo's graph
 InputMutationAOTOutput = descriptors.InputMutationAOTOutput  # the new value of `mutated_input`
+TangentAOTInput = descriptors.TangentAOTInput  # the gradient of one of the forward graph's outputs
+GradAOTOutput = descriptors.GradAOTOutput  # the gradient of the input `grad_of`
+IntermediateBaseAOTOutput = descriptors.IntermediateBaseAOTOutput  # what outputs are views of
+# The kinds of value that a forward graph returns for the backward graph to use.
+SAVED_OUTPUTS = tuple(
+    kind for name, kind in vars(descriptors).items() if name.startswith("SavedForBackwards")
+)
 # These two are passed in place of several inputs that share memory, of which `base_of` is one.
 ViewBaseAOTInput = descriptors.ViewBaseAOTInput  # the tensor that they are all views of
 SyntheticBaseAOTInput = descriptors.SyntheticBaseAOTInput  # a new tensor over their storage

@@ -8,15 +8,16 @@ Inductor can draw its nodes after fusion, with `draw_buffers` in `debug.py`.
 """
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..debug.arithmetic import count_flops
-from ..debug.traffic import task_bytes
+from ..debug.sizes import guessed_sizes
+from ..debug.traffic import task_traffic
 from ..debug.why_not import names_in_decisions
 from ..frontend.graphs import operator_name
 from ..graph_trace import GraphTrace
-from ..ir.layout import Buffer
+from ..ir.layout import Buffer, Opaque
 from ..ir.printer import operator_names, shape_text
 from ..ir.program import ExternKernel, Operation, buffers_in
 from ..scheduler.attention import AttentionNest, plan_attention
@@ -26,6 +27,7 @@ from ..scheduler.nests import LoopNest
 from ..scheduler.passes import plan_kernel
 from ..scheduler.schedule import Schedule, count_users, private_buffers, storages_used
 from .drawing import Box, lay_out
+from .roles import Role, roles_of
 from .stages import LoopListings
 
 MAX_TITLE, MAX_INPUT_TITLE = 26, 16  # characters
@@ -41,21 +43,30 @@ def task_data(graph: GraphTrace, listings: LoopListings) -> list[dict[str, Any]]
             name, reason = operator_name(task.operator), task.reason
         else:
             name, reason = task.name, ""
+        traffic = task_traffic(task)
         tasks.append(
             {
                 "name": name,
                 "nest": node.name,
                 "knownAs": names_in_decisions(node),
-                "result": shape_text(task.writes[0].layout.size) if task.writes else "",
+                "result": _result_text(task.writes),
                 "isKernel": not isinstance(task, ExternKernel),
                 "reason": reason,
                 "storages": sorted({storage.name for storage in storages_used(node)}),
-                "bytes": task_bytes(task),
+                "bytes": traffic.bytes,
+                "isLowerBound": traffic.is_lower_bound,
                 "flops": count_flops(node),
                 "nodes": sorted(listings.work_of(task)),
             }
         )
     return tasks
+
+
+def _result_text(writes: Sequence[Buffer]) -> str:
+    """Give the size of a task's first result, if it has one and that is known."""
+    if not writes or isinstance(writes[0], Opaque):
+        return ""
+    return shape_text(writes[0].layout.size)
 
 
 def fusion_data(graph: GraphTrace, listings: LoopListings) -> dict[str, Any]:
@@ -66,7 +77,7 @@ def fusion_data(graph: GraphTrace, listings: LoopListings) -> dict[str, Any]:
         for operation in _operations(node):
             task_of[operation] = position
 
-    outputs = set(buffers_in(schedule.program.outputs))
+    roles = roles_of(graph)
     entries: list[dict[str, Any]] = []  # one for each box: first the nodes, and then the inputs
     for node in schedule.unfused:
         (operation,) = _operations(node)
@@ -76,7 +87,7 @@ def fusion_data(graph: GraphTrace, listings: LoopListings) -> dict[str, Any]:
                 "title": _title(operation),
                 "detail": f"{node.name} · {_loops_text(node)}",
                 "task": task_of[operation],
-                "isOutput": not outputs.isdisjoint(node.writes),
+                "writes": _writes_text(operation, roles),
                 "nodes": sorted(listings.work_of(operation)),
             }
         )
@@ -93,6 +104,7 @@ def fusion_data(graph: GraphTrace, listings: LoopListings) -> dict[str, Any]:
         "edges": edges,
         "drawing": lay_out(boxes, edges),
         "bytes": bytes_at_first,
+        "guesses": guessed_sizes(task_of),
         "decisions": decisions,
     }
 
@@ -101,6 +113,18 @@ def _operations(node: Node) -> Sequence[Operation]:
     if isinstance(node, LoopNest):
         return [member.operation for member in node.members]
     return [node]
+
+
+def _writes_text(operation: Operation, roles: Mapping[Buffer, Role]) -> str:
+    """List the buffers that an operation makes, as in "buf0, buf1 (output)"."""
+    made = (
+        buffers_in(operation.results) if isinstance(operation, ExternKernel) else operation.writes
+    )
+    texts = []
+    for buffer in made:
+        role = roles[buffer].text
+        texts.append(f"{buffer.name} ({role})" if role else buffer.name)
+    return ", ".join(texts)
 
 
 def _title(operation: Operation) -> str:
@@ -149,7 +173,7 @@ def _input_readers(schedule: Schedule) -> dict[Buffer, list[int]]:
 def _decisions(graph: GraphTrace) -> tuple[int, list[dict[str, Any]]]:
     """Return the bytes moved with no fusion, and each decision with the bytes moved after it."""
     schedule = graph.stages["schedule"]
-    traffic = Traffic(schedule)
+    traffic = RunningTraffic(schedule)
     bytes_at_first = traffic.total
     fusions = iter(schedule.fusions)
     decisions = []
@@ -171,7 +195,7 @@ def _decisions(graph: GraphTrace) -> tuple[int, list[dict[str, Any]]]:
     return bytes_at_first, decisions
 
 
-class Traffic:
+class RunningTraffic:
     """A running total of the bytes that the graph would move, if fusion went no further."""
 
     def __init__(self, schedule: Schedule) -> None:
@@ -195,6 +219,6 @@ class Traffic:
             # It was fused further, so the scheduler made no kernel of it. See what one would move.
             private = private_buffers(node, self.users)
             if isinstance(node, AttentionNest):
-                return task_bytes(plan_attention(node, number=0, private=private, log=[]))
-            return task_bytes(plan_kernel(node, number=0, private=private, log=[]))
-        return task_bytes(self.tasks[node.name])
+                return task_traffic(plan_attention(node, number=0, private=private, log=[])).bytes
+            return task_traffic(plan_kernel(node, number=0, private=private, log=[])).bytes
+        return task_traffic(self.tasks[node.name]).bytes

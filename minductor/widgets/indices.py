@@ -4,7 +4,8 @@ Each loop nest of a traced graph becomes a list of *steps*, one for each value t
 computes, followed by its store. The body `y[i] = x[2*i] + 1` has the steps `v0 = x[2*i]` and
 `v1 = v0 + 1`. Each index is given as text, and as a tree, here `["Mul", 2, "i"]`, which the page's
 JavaScript evaluates for the element that the reader picks. A size that is symbolic is replaced by
-its *hint*, which is its value in the call that was traced.
+its *hint*, which is its value in the call that was traced. If it depends on data, the hint is only
+a guess, and the page says so.
 """
 
 from typing import Any
@@ -13,15 +14,16 @@ import torch
 from sympy import Expr
 
 from ..debug.evaluation import loop_nests
-from ..frontend.graphs import operator_name
+from ..debug.sizes import guessed_sizes, known_value
 from ..graph_trace import GraphTrace
 from ..ir.dtypes import dtype_name
 from ..ir.layout import Buffer
 from ..ir.printer import BodyPrinter, number_text, operator_names
-from ..ir.program import ComputedBuffer, ExternKernel, Program, buffers_in
-from ..ir.symbols import SizeVar, Var, hint, variables, varies
+from ..ir.program import ComputedBuffer
+from ..ir.symbols import LoopVar, SizeVar, Var, hint, index_text, variables, varies
 from ..ir.values import Indirect, Store, Value
 from .lines import coloured_line
+from .roles import Role, roles_of
 from .stages import LoopListings
 
 MAX_INDEX_TEXT = 2000  # characters. A longer unsimplified index is not shown.
@@ -29,37 +31,39 @@ MAX_INDEX_TEXT = 2000  # characters. A longer unsimplified index is not shown.
 
 def index_data(graph: GraphTrace, listings: LoopListings) -> dict[str, Any]:
     """Describe each loop nest of a graph, and the buffers that they use."""
-    roles = _roles(graph.stages["ir"])
+    roles = roles_of(graph)
     buffers, nests = {}, []
     for nest in loop_nests(graph):
         for buffer in nest.reads + nest.writes:
-            buffers[buffer.name] = _buffer(buffer, roles.get(buffer, ""))
+            buffers[buffer.name] = _buffer(buffer, roles[buffer])
         data = Steps(nest).data()
         data["nodes"] = sorted(listings.work_of(nest))
         nests.append(data)
     return {"buffers": buffers, "nests": nests}
 
 
-def _roles(program: Program) -> dict[Buffer, str]:
-    """Label the buffers that are more than temporaries. If two labels fit, the later one wins."""
-    roles = dict.fromkeys(buffers_in(program.outputs), "output")
-    for call in program.operations:
-        if isinstance(call, ExternKernel):
-            roles |= dict.fromkeys(buffers_in(call.results), f"from {operator_name(call.operator)}")
-    roles |= dict.fromkeys(program.constants, "constant")
-    roles |= dict.fromkeys(buffers_in(program.inputs), "input")
-    return roles
-
-
-def _buffer(buffer: Buffer, role: str) -> dict[str, Any]:
+def _buffer(buffer: Buffer, role: Role) -> dict[str, Any]:
     layout = buffer.layout
     return {
         "name": buffer.name,
         "dtype": dtype_name(buffer.dtype),
         "size": [hint(size) for size in layout.size],
         "stride": [hint(stride) for stride in layout.stride],
-        "role": role,
+        "sizeText": ", ".join(map(_size_text, layout.size)),
+        "role": role.text,
+        "isResult": role.is_result,
+        "views": role.views,
     }
+
+
+def _size_text(size: Expr) -> str:
+    """Write a size as a number, or as its formula if it depends on data."""
+    value = known_value(size)
+    return index_text(size) if value is None else str(value)
+
+
+def _loop(var: LoopVar) -> list[Any]:
+    return [var.name, hint(var.size), _size_text(var.size)]
 
 
 def steps_of(nest: ComputedBuffer) -> list[Value]:
@@ -85,9 +89,10 @@ class Steps:
         return {
             "name": nest.name,
             "operators": operator_names(nest.origins),
-            "outer": [[var.name, hint(var.size)] for var in nest.outer],
-            "inner": [[var.name, hint(var.size)] for var in nest.inner],
+            "outer": [_loop(var) for var in nest.outer],
+            "inner": [_loop(var) for var in nest.inner],
             "sizes": {var.name: var.hint for var in symbols if isinstance(var, SizeVar)},
+            "guesses": guessed_sizes([nest]),
             "isScatter": nest.is_scatter,
             "isScan": nest.is_scan,
             "steps": [self.step(value) for value in self.numbers],

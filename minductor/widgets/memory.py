@@ -10,12 +10,15 @@ Inductor works out such lifetimes in `memory.py`, to estimate the peak.
 import collections
 from typing import Any
 
+from ..debug.sizes import known_bytes
+from ..debug.traffic import is_view_call
 from ..graph_trace import GraphTrace
 from ..ir.dtypes import dtype_name
 from ..ir.layout import Buffer, Opaque
-from ..ir.program import buffers_in
+from ..ir.program import ExternKernel, buffers_in
 from ..ir.symbols import index_text
 from ..scheduler.schedule import Schedule
+from .roles import roles_of
 
 Steps = dict[Buffer, list[int]]
 
@@ -27,32 +30,46 @@ def memory_data(graph: GraphTrace) -> dict[str, Any]:
     borrowed = {*buffers_in(program.inputs), *program.constants}
     outputs = {buffer.storage for buffer in buffers_in(program.outputs)}
     reads, writes = _steps_that_use(schedule)
+    roles = roles_of(graph)
 
     allocations: list[list[dict[str, Any]]] = []
     allocation_of: dict[Buffer, list[dict[str, Any]]] = {}
+    opaque = []  # the lifetimes of values that only ATen can read, whose sizes we do not know
     for buffer in sorted(writes, key=lambda buffer: (writes[buffer][0], buffer.name)):
-        if buffer in borrowed or isinstance(buffer, Opaque):
+        if buffer in borrowed:
+            continue
+        first, last = writes[buffer][0], max(writes[buffer] + reads[buffer])
+        if buffer in outputs:
+            last = len(schedule.tasks) - 1
+        if isinstance(buffer, Opaque):
+            opaque.append((first, last))
             continue
         if buffer in reuses and reuses[buffer] in allocation_of:
             allocation_of[buffer] = allocation_of[reuses[buffer]]
         else:
             allocation_of[buffer] = []
             allocations.append(allocation_of[buffer])
-        last_use = max(writes[buffer] + reads[buffer])
         allocation_of[buffer].append(
             {
                 "name": buffer.name,
                 "type": _type_text(buffer),
-                "bytes": buffer.bytes_hint,
-                "first": writes[buffer][0],
-                "last": len(schedule.tasks) - 1 if buffer in outputs else last_use,
+                "bytes": known_bytes(buffer),  # None if it depends on data
+                "first": first,
+                "last": last,
                 "writes": writes[buffer],
                 "reads": reads[buffer],
-                "isOutput": buffer in outputs,
+                "isReturned": buffer in outputs,
+                "isPooled": buffer in schedule.memory.pool.offsets,
+                "role": roles[buffer].text,
             }
         )
-    input_bytes = sum(buffer.bytes_hint for buffer in borrowed if not isinstance(buffer, Opaque))
-    return {"allocations": allocations, "inputBytes": input_bytes}
+    input_sizes = [known_bytes(buffer) for buffer in borrowed]
+    return {
+        "allocations": allocations,
+        "inputBytes": sum(size or 0 for size in input_sizes),
+        "hasUnknownInputs": None in input_sizes,
+        "opaque": opaque,
+    }
 
 
 def _steps_that_use(schedule: Schedule) -> tuple[Steps, Steps]:
@@ -60,6 +77,10 @@ def _steps_that_use(schedule: Schedule) -> tuple[Steps, Steps]:
     reads: Steps = collections.defaultdict(list)
     writes: Steps = collections.defaultdict(list)
     for step, (node, task) in enumerate(zip(schedule.fused, schedule.tasks, strict=True)):
+        if isinstance(task, ExternKernel) and is_view_call(task):  # it needs the memory, no more
+            for storage in {buffer.storage for buffer in task.reads}:
+                reads[storage].append(step)
+            continue
         for storage in {buffer.storage for buffer in task.writes}:
             writes[storage].append(step)
         # A kernel that overwrites its operand reads it under the result's name. The node that the

@@ -11,12 +11,21 @@ from typing import Any
 
 import torch
 
-from ..debug.evaluation import Snapshot, as_numbers, evaluate, every_point, loop_nests, value_count
-from ..debug.rerun import calls_with_effects, obstacle
+from ..debug.evaluation import (
+    Snapshot,
+    as_numbers,
+    evaluate,
+    every_point,
+    loop_nests,
+    obstacle_to_values,
+    value_count,
+)
+from ..debug.host import is_new_device
+from ..debug.rerun import calls_with_effects, changed_inputs, obstacle, unwatched_inputs
 from ..frontend.graphs import is_random
 from ..graph_trace import GraphTrace
 from ..ir.evaluate import Array
-from ..ir.program import ComputedBuffer, ExternKernel, buffers_in
+from ..ir.program import ComputedBuffer, ExternKernel
 from ..ir.symbols import hint
 from .indices import steps_of
 
@@ -26,7 +35,7 @@ RESULT = ""  # the page's name for the buffer that a nest writes, as it is after
 
 def embedded_values(graph: GraphTrace) -> dict[str, Any]:
     """Give every value of a small graph, by loop nest, or else say why they are missing."""
-    if reason := obstacle(graph):
+    if reason := obstacle_to_values(graph):
         return missing(reason, can_ask=False)
     if effects := calls_with_effects(graph):
         return missing(f"they would take another call of {effects[0]}", can_ask=True)
@@ -35,6 +44,8 @@ def embedded_values(graph: GraphTrace) -> dict[str, Any]:
     if count > MAX_EMBEDDED_NUMBERS:
         limit = f"there are {count:,}, and a page holds {MAX_EMBEDDED_NUMBERS:,}"
         return missing(limit, can_ask=True)
+    if changed := changed_inputs(graph):
+        return missing(_changed_text(changed), can_ask=True)
     try:
         snapshots = evaluate(graph) if nests else {}
     except Exception as error:  # a graph that raises is one that people will want to look at
@@ -55,15 +66,25 @@ def _number_count(nest: ComputedBuffer) -> int:
 
 def caveat(graph: GraphTrace) -> str:
     """Say why running the graph again may not give the values of its first call, or return ""."""
-    program = graph.stages["ir"]
-    written = set()
-    for operation in program.operations:
-        if isinstance(operation, ExternKernel) and is_random(operation.operator):
-            return "Any random numbers have been drawn afresh."
-        written |= {buffer.storage for buffer in operation.writes}
-    if any(buffer.storage in written for buffer in buffers_in(program.inputs)):
-        return "This graph changes an input, so these are the values of a further call."
+    if obstacle(graph):
+        return ""
+    if unwatched := unwatched_inputs(graph):
+        return f"If {_listed(unwatched)} has changed since the call, so have these values."
+    if effects := calls_with_effects(graph):
+        return f"These values come from another call of {effects[0]}, which may not repeat itself."
+    for call in graph.stages["ir"].operations:
+        is_draw = isinstance(call, ExternKernel) and is_random(call.operator)
+        if is_draw and any(is_new_device(buffer.device) for buffer in call.writes):
+            return "Any random numbers have been drawn afresh."  # we cannot rewind its generator
     return ""
+
+
+def _changed_text(names: Sequence[str]) -> str:
+    return f"{_listed(names)} was too large to copy, and has changed since the call began"
+
+
+def _listed(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{names[0]} (like {len(names) - 1} more)"
 
 
 def _everything(snapshot: Snapshot) -> dict[str, Any]:
@@ -96,7 +117,10 @@ def requested_values(
         array, dtype = memory[name]
         (element,) = _texts(array[position : position + 1], dtype)
         elements.append(element)
-    return {"steps": steps, "cells": elements}
+    warning = ""
+    if snapshot.changed_inputs:
+        warning = f"These are not the call's values: {_changed_text(snapshot.changed_inputs)}."
+    return {"steps": steps, "cells": elements, "warning": warning}
 
 
 def _texts(array: Array, dtype: torch.dtype) -> list[str]:

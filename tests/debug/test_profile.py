@@ -7,6 +7,7 @@ import minductor
 from minductor.course.traffic import bytes_moved
 from minductor.debug import profile as profiling
 from minductor.extend import make_fallback
+from minductor.first_call import MAX_COPIED_BYTES
 
 INTERPRETED = {"target": "interpreter"}
 
@@ -90,7 +91,7 @@ def test_a_backward_graph_is_measured_too():
 def test_what_cannot_be_measured_is_an_error():
     with pytest.raises(ValueError, match="nothing to measure"):
         minductor.Trace().profile()
-    x = torch.ones(1000)
+    x = torch.ones(MAX_COPIED_BYTES // 4 + 1)  # the trace has a copy of a smaller one
     trace = minductor.explain(torch.sin, x)
     with pytest.raises(ValueError, match="rounds must be a positive integer"):
         trace.profile(rounds=0)

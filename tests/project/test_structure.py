@@ -21,8 +21,8 @@ ROOT = Path(minductor.__file__).parent
 # Data flows down this list, so imports may only point up it.
 LAYERS = """
     torch_internals records errors inductor_options options progress runtime ir frontend lowering
-    scheduler codegen graph_trace compile_fx caching extend debug widgets trace comparison
-    __init__ sandbox conformance course __main__
+    scheduler codegen first_call graph_trace compile_fx caching extend debug widgets trace
+    comparison __init__ sandbox conformance course __main__
 """
 
 

@@ -129,7 +129,7 @@ def test_showing_changes_no_tensor_and_no_random_state():
     trace = explain(lambda x: x.add_(torch.rand(4)) * 2, x, target="numba")
     before = x.clone(), torch.get_rng_state()
     values = data_of(trace)["graphs"][0]["values"]
-    assert values["nests"] and "afresh" in values["caveat"]
+    assert values["nests"] and not values["caveat"]
     assert all(map(torch.equal, before, (x, torch.get_rng_state())))
     assert data_of(explain(torch.sin, x, target="numba"))["graphs"][0]["values"]["nests"]
     assert x.untyped_storage().resizable()

@@ -510,7 +510,10 @@ def test_distilgpt2_can_be_explored(visit, tmp_path):
     model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
     with torch.no_grad():
         trace = minductor.explain(model, torch.arange(16)[None], kwargs={"use_cache": False})
-    trace.profile(rounds=1)
+    profile = trace.profile(rounds=1)
+    # Only the product that gives the logits reads all of the table that the ids are looked up in.
+    table = model.transformer.wte.weight
+    assert [bool(row.flops) for row in profile if row.bytes >= table.nbytes] == [True]
     page = visit(trace)
     assert (tmp_path / "page.html").stat().st_size < 3_000_000
     line(page, "left", "torch.tanh").click()

@@ -8,6 +8,20 @@ function scaled(number, units) {
 
 export const bytesText = (bytes) => scaled(bytes, ["B", "kB", "MB", "GB", "TB"]);
 
+/** Bytes that may leave something out, such as a tensor whose size depends on data. */
+export function bytesAtLeast(bytes, isLowerBound, per = "") {
+  if (!isLowerBound) return `${bytesText(bytes)}${per}`;
+  return bytes === 0 ? "unknown" : `≥ ${bytesText(bytes)}${per}`;
+}
+
+/** Such as "u0 depends on data, and the compiler guessed 1,024." With no guesses, it is empty. */
+export const guessesText = (guesses) =>
+  Object.entries(guesses)
+    .map(([name, guess]) => {
+      return `${name} depends on data, and the compiler guessed ${guess.toLocaleString("en")}.`;
+    })
+    .join(" ");
+
 export const flopsText = (flops) => scaled(flops, ["FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"]);
 
 export const timeText = (seconds) => scaled(seconds * 1e6, ["µs", "ms", "s"]);

@@ -13,7 +13,7 @@ import {
   reveal,
   stat,
 } from "./dom.js";
-import { bytesText, plural } from "./format.js";
+import { bytesAtLeast, bytesText, guessesText, plural } from "./format.js";
 import { whyNot } from "./why_not.js";
 
 const BEAT = 900; // milliseconds for each decision, when there are few
@@ -232,11 +232,13 @@ export class FusionView {
     const isLoops = (operation) => !operation.isInput && this.graph.tasks[operation.task].isKernel;
     const kernels = operations.filter(isLoops).length - fusions.length;
     const calls = this.graph.tasks.filter((task) => !task.isKernel).length;
+    const guesses = guessesText(this.fusion.guesses);
+    const isPartial = guesses || this.graph.tasks.some((task) => task.isLowerBound);
     fill(
       this.stats,
       stat("kernels", String(kernels), plural(kernels, "kernel")),
       calls > 0 && stat("calls", String(calls), plural(calls, "ATen call")),
-      stat("bytes", bytesText(this.bytesAt(step)), "moved"),
+      stat("bytes", bytesAtLeast(this.bytesAt(step), isPartial), "moved"),
     );
     this.rows.forEach((row, k) => {
       row.setAttribute("aria-selected", k === step);
@@ -247,6 +249,8 @@ export class FusionView {
     fill(
       this.status,
       picked.length ? this.answer(picked.map((k) => operations[k])) : this.commentary(decision),
+      guesses &&
+        html("div", {}, `${guesses} Its reasons use the guess, but the bytes moved leave it out.`),
     );
   }
 
@@ -269,6 +273,7 @@ export class FusionView {
       const task = html("code", {}, this.graph.tasks[a.task].name);
       return [
         html("b", {}, a.name),
+        a.writes && ` writes ${a.writes}, and`,
         " ends up in ",
         task,
         ". Now click another operation. ",

@@ -46,6 +46,17 @@ export function extentText(buffer, positions) {
     : `${counted(known.length, "element")} in [${ranges.join(", ")}]`;
 }
 
+/** Such as "output[2, 1]": the place of an element in each result that is a view of its buffer. */
+export function placesInViews(buffer, position) {
+  return buffer.views.flatMap((view) => {
+    const place = coordinatesOf(view, position - view.offset);
+    const isInView =
+      place.every((i) => i >= 0) && view.offset + positionOf(view, place) === position;
+    const name = view.name.includes(" ") ? `(${view.name})` : view.name;
+    return isInView ? [`${name}[${place.join(", ")}]`] : [];
+  });
+}
+
 /** The page of a long dimension that holds `focus`. It stays put as the focus moves inside it. */
 function pageOf(size, focus, most, length) {
   const start = size <= most ? 0 : focus - (focus % length);
@@ -92,6 +103,16 @@ export function grid(buffer, { marked, current, focus, valueAt, onpick, caption 
       dots(after),
     );
   };
+  // A count would be a guess if the buffer's size is.
+  const isExact = buffer.sizeText === buffer.size.join(", ");
+  const hiddenRows = (count) =>
+    count > 0 &&
+    html(
+      "tr",
+      { class: "hidden-rows" },
+      html("th", {}, "⋮"),
+      html("th", { colspan: columns.length }, isExact ? counted(count, "more row") : "more rows"),
+    );
   const table = html(
     "table",
     { class: onpick ? "pickable" : null },
@@ -99,14 +120,14 @@ export function grid(buffer, { marked, current, focus, valueAt, onpick, caption 
       "tr",
       {},
       html("th"),
-      before && html("th"),
+      dots(before),
       columns.map((column) => html("th", {}, String(column))),
+      dots(after),
     ),
+    hiddenRows(rows[0]),
     rows.map(row),
+    hiddenRows(height - 1 - rows.at(-1)),
   );
-  const about = [`${buffer.dtype}[${buffer.size.join(", ")}]`, buffer.role]
-    .filter(Boolean)
-    .join(", ");
   return html(
     "figure",
     { class: "grid", "data-buffer": buffer.name },
@@ -114,9 +135,10 @@ export function grid(buffer, { marked, current, focus, valueAt, onpick, caption 
       "figcaption",
       {},
       html("code", {}, buffer.name),
-      ` ${about}`,
+      ` ${buffer.dtype}[${buffer.sizeText}]`,
       caption && html("b", {}, caption),
     ),
+    buffer.role && html("div", { class: "role" }, buffer.role),
     html("div", { class: "cells" }, table),
   );
 }

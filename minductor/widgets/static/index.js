@@ -2,8 +2,8 @@
 
 import { Accesses, coordinatesOf, countOf, numberOf, pointAt, positionOf } from "./accesses.js";
 import { button, clamp, fill, html, menu, notice, onKeys } from "./dom.js";
-import { shortened } from "./format.js";
-import { extentText, grid, gridWidth } from "./grid.js";
+import { guessesText, shortened } from "./format.js";
+import { extentText, grid, gridWidth, placesInViews } from "./grid.js";
 import { KernelValues, PageValues } from "./values.js";
 import { Working } from "./working.js";
 
@@ -35,8 +35,7 @@ export class IndexView {
       return;
     }
     const nest =
-      this.nests.findLast((one) => this.buffers[one.store.buffer].role === "output") ??
-      this.nests.at(-1);
+      this.nests.findLast((one) => this.buffers[one.store.buffer].isResult) ?? this.nests.at(-1);
     this.place = app.place("index", { nest, point: firstPoint(nest), trail: [] });
     this.place.values ??= new PageValues(this.graph.values.nests);
     this.accesses = new Accesses(this.nests, (one, point) => this.place.values.steps(one, point));
@@ -71,12 +70,14 @@ export class IndexView {
       "aria-label": "The working",
     });
     this.status = html("div", { class: "status", role: "status" });
+    this.warning = html("div", { class: "warning", role: "note" });
     this.tensors = html("div", { class: "tensors scroll" }, this.result, this.reads, this.sources);
     const toolbar = html("div", { class: "toolbar" }, this.chooser, this.loops, this.back);
     this.element = html(
       "div",
       {},
       toolbar,
+      this.warning,
       html("div", { class: "board" }, this.tensors, this.working),
       this.status,
     );
@@ -100,7 +101,7 @@ export class IndexView {
     this.inputs = new Map();
     const field =
       (isInner) =>
-      ([name, size]) => {
+      ([name, size, sizeText]) => {
         const oninput = () => {
           if (input.value === "") return;
           this.go(nest, {
@@ -119,7 +120,7 @@ export class IndexView {
         });
         this.inputs.set(name, input);
         const role = nest.isScan ? ", scanned" : ", reduced";
-        const range = `of ${size}${isInner && !nest.isScatter ? role : ""}`;
+        const range = `of ${sizeText}${isInner && !nest.isScatter ? role : ""}`;
         return html(
           "label",
           {},
@@ -129,7 +130,7 @@ export class IndexView {
         );
       };
     const sizes = Object.entries(nest.sizes).map(([name, size]) =>
-      html("code", { class: "faint" }, `${name} = ${size}`),
+      html("code", { class: "faint" }, `${name} = ${name in nest.guesses ? "?" : size}`),
     );
     fill(this.loops, nest.outer.map(field(false)), nest.inner.map(field(true)), sizes);
   }
@@ -187,7 +188,10 @@ export class IndexView {
       valueAt: (position) => values.cell(nest, "", position),
       onpick: (position) => this.pick(position),
     });
-    fill(this.result, html("h4", {}, "This element"), result);
+    const places = isWritten ? placesInViews(buffer, written) : [];
+    const alias = places.length > 0 && html("code", { class: "alias" }, `is ${places.join(", ")}`);
+    fill(this.result, html("h4", {}, "This element ", alias), result);
+    fill(this.warning, this.warningText());
     const reads = [...this.accesses.reads(nest, point)];
     const heading = this.accesses.isCutShort(nest)
       ? "reads these, and more"
@@ -256,11 +260,21 @@ export class IndexView {
     );
   }
 
+  /** Whatever makes the numbers below less than a record of the call. */
+  warningText() {
+    const { nest, values } = this.place;
+    const guesses = guessesText(nest.guesses);
+    if (guesses) return `${guesses} The grids and the ranges read are drawn for that guess.`;
+    const { missing, caveat } = this.graph.values;
+    if (missing && !(values instanceof KernelValues)) return false;
+    return [values.warning, caveat].filter(Boolean).join(" ") || false;
+  }
+
   commentary() {
-    const { missing, canAsk, caveat } = this.graph.values;
+    const { missing, canAsk } = this.graph.values;
     if (this.failure) return `Values could not be computed: ${this.failure}.`;
     if (!missing || this.place.values instanceof KernelValues) {
-      return `Click an element of the result, or use the arrow keys. ${caveat}`;
+      return "Click an element of the result, or use the arrow keys.";
     }
     const compute = () => {
       this.place.values = new KernelValues(this.app.ask, this.app.state.graph);

@@ -2,10 +2,13 @@
 
 import { hueOf } from "./diagram.js";
 import { clamp, fill, html, listKeys, notice, onKeys, reveal, stat } from "./dom.js";
-import { bytesText, counted, plural } from "./format.js";
+import { bytesAtLeast, bytesText, counted, plural } from "./format.js";
 
 const MAX_UNPACKED = 6; // so few allocations get a lane each
+const OPAQUE =
+  "Values that only ATen can read, such as complex tensors, are not drawn or counted.";
 
+const sizeText = ({ bytes }) => (bytes === null ? "size depends on data" : bytesText(bytes));
 const firstStep = (allocation) => allocation[0].first;
 const lastStep = (allocation) => allocation.at(-1).last;
 
@@ -27,29 +30,35 @@ export class MemoryView {
   constructor(app) {
     this.app = app;
     this.tasks = app.graph.tasks;
-    const { allocations, inputBytes } = app.graph.memory;
+    const { allocations, inputBytes, hasUnknownInputs, opaque } = app.graph.memory;
     if (!allocations.length) {
-      this.element = html("div", {}, notice("This graph allocates no buffers."));
+      this.element = html("div", {}, notice(opaque.length ? OPAQUE : "This graph allocates no buffers."));
       return;
     }
     this.place = app.place("memory", { step: null, buffer: null });
     this.live = this.tasks.map(() => 0);
+    this.isPartial = this.tasks.map(() => false); // whether something of unknown size is alive
     for (const allocation of allocations) {
-      for (let step = firstStep(allocation); step <= lastStep(allocation); step++)
-        this.live[step] += allocation[0].bytes;
+      const [{ bytes }] = allocation;
+      for (let step = firstStep(allocation); step <= lastStep(allocation); step++) {
+        if (bytes === null) this.isPartial[step] = true;
+        else this.live[step] += bytes;
+      }
     }
+    for (const [first, last] of opaque) this.isPartial.fill(true, first, last + 1);
     this.peak = Math.max(...this.live);
     this.bars = [];
     this.rows = this.tasks.map((task, step) => this.row(task, step));
     this.status = html("div", { class: "status", role: "status" });
     this.chart = this.makeChart(allocations);
+    const inputs = hasUnknownInputs ? "the" : `${bytesText(inputBytes)} of`;
     const toolbar = html(
       "div",
       { class: "toolbar" },
-      stat("peak", bytesText(this.peak), "at the peak"),
+      stat("peak", bytesAtLeast(this.peak, this.isPartial.includes(true)), "at the peak"),
       stat("buffers", String(this.bars.length), plural(this.bars.length, "buffer")),
       stat("allocations", String(allocations.length), plural(allocations.length, "allocation")),
-      html("span", { class: "faint push" }, `not counting ${bytesText(inputBytes)} of inputs`),
+      html("span", { class: "faint push" }, `not counting ${inputs} inputs`),
     );
     this.element = html("div", {}, toolbar, this.chart, this.status);
     this.update();
@@ -74,7 +83,7 @@ export class MemoryView {
       { class: "step heading" },
       html("span", {}, "Step"),
       legend,
-      html("span", {}, "Memory in use"),
+      html("span", {}, "In use"),
     );
     const steps = html("div", { class: "steps" }, this.rows, html("div", { class: "lanes" }, bars));
     const density = count > 16 ? "dense" : count > 7 ? "close" : "";
@@ -100,15 +109,20 @@ export class MemoryView {
     });
   }
 
+  liveText(step) {
+    return bytesAtLeast(this.live[step], this.isPartial[step]);
+  }
+
   row(task, step) {
     const share = this.live[step] / (this.peak || 1);
-    const meter = html("i", { class: share === 1 ? "peak" : "", style: `width: ${share * 100}%` });
+    const isPeak = share === 1 && !this.isPartial.includes(true);
+    const meter = html("i", { class: isPeak ? "peak" : "", style: `width: ${share * 100}%` });
     return html(
       "div",
       { class: "step", role: "option", onclick: () => this.choose(step, null) },
       html("code", { class: task.isKernel ? "" : "faint", title: task.name }, task.name),
       html("span"),
-      html("span", { class: "meter" }, html("span", {}, meter), bytesText(this.live[step])),
+      html("span", { class: "meter" }, html("span", {}, meter), this.liveText(step)),
     );
   }
 
@@ -126,20 +140,21 @@ export class MemoryView {
         const middle = (Math.max(step, from) + Math.min(step + 1, to)) / 2 - from;
         return html("i", { class: `use ${kind}`, style: `top: calc(${middle} * var(--row))` });
       };
+      const isUnsized = buffer.bytes === null;
       const element = html(
         "div",
         {
-          class: `buffer ${buffer.isOutput ? "output" : ""}`,
+          class: `buffer ${buffer.isReturned ? "returned" : ""} ${isUnsized ? "unsized" : ""}`,
           style: `${span(from, to)}; --label: calc(${label} * var(--row))`,
-          title: `${buffer.name}: ${buffer.type}, ${bytesText(buffer.bytes)}`,
+          title: `${buffer.name}: ${buffer.type}, ${sizeText(buffer)}`,
           "data-name": buffer.name,
           onclick: () => this.choose(buffer.first, buffer.name),
         },
-        html("span", {}, buffer.name, html("small", {}, ` ${bytesText(buffer.bytes)}`)),
+        html("span", {}, buffer.name, html("small", {}, ` ${isUnsized ? "? B" : sizeText(buffer)}`)),
         buffer.writes.map(use("write")),
         buffer.reads.map(use("read")),
       );
-      this.bars.push({ buffer, before, after, left, element });
+      this.bars.push({ buffer, before, after, left, element, isPooled: buffers[0].isPooled });
       return element;
     });
     const link =
@@ -177,27 +192,32 @@ export class MemoryView {
     this.chart.ariaActiveDescendantElement = this.rows[step] ?? null;
     for (const bar of this.bars)
       bar.element.classList.toggle("lit", chosen ? bar === chosen : uses(bar, step));
-    const invitation =
-      "Click a buffer or a step. Joined buffers of one colour take turns in the same memory.";
+    const invitation = [
+      "Click a buffer or a step. Joined buffers of one colour take turns in the same memory.",
+      this.bars.some(({ buffer }) => buffer.bytes === null) &&
+        " The size of a dashed one depends on data, and is left out of the totals.",
+      this.app.graph.memory.opaque.length > 0 && ` ${OPAQUE}`,
+    ];
     fill(
       this.status,
       chosen ? this.aboutBuffer(chosen) : step === null ? invitation : this.aboutStep(step),
     );
   }
 
-  aboutBuffer({ buffer, before, after }) {
+  aboutBuffer({ buffer, before, after, isPooled }) {
     const writer = this.tasks[buffer.first];
     const inherited = before?.last === buffer.first ? "overwrites" : "takes over the memory of";
+    const fate = () => {
+      if (buffer.isReturned) return "It outlives the graph. ";
+      if (after) return `Its memory goes to ${after.name}. `;
+      return isPooled ? "Then its place in the pool is free. " : "Then it is freed. ";
+    };
     return [
       html("code", {}, `${buffer.name}: ${buffer.type}`),
-      `, ${bytesText(buffer.bytes)}. Written by ${writer.name}, `,
+      `, ${sizeText(buffer)}${buffer.role && ` (${buffer.role})`}. Written by ${writer.name}, `,
       `and read by ${counted(buffer.reads.length, "step")}. `,
       before && `It ${inherited} ${before.name}. `,
-      buffer.isOutput
-        ? "It is returned. "
-        : after
-          ? `Its memory goes to ${after.name}. `
-          : "Then it is freed. ",
+      fate(),
       this.app.showButton(writer.nodes),
     ];
   }
@@ -210,9 +230,9 @@ export class MemoryView {
         .join(", ");
     return [
       html("code", {}, this.tasks[step].name),
-      ` reads ${names("reads") || "only inputs"} `,
-      `and writes ${names("writes") || "no new buffer"}. `,
-      `${bytesText(this.live[step])} is in use. `,
+      ` reads ${names("reads") || "no buffer drawn here"} `,
+      `and writes ${names("writes") || "no buffer drawn here"}. `,
+      `Memory in use: ${this.liveText(step)}. `,
       this.app.showButton(this.tasks[step].nodes),
     ];
   }

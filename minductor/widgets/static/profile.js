@@ -1,19 +1,27 @@
 // The profile view: the time, bytes and speed of each kernel and ATen call.
 
 import { button, clamp, fill, html, listKeys, notice, onKeys, reveal, stat } from "./dom.js";
-import { bytesText, flopsText, timeText } from "./format.js";
+import { bytesAtLeast, flopsText, timeText } from "./format.js";
 
 const bandwidthOf = (row) => row.bytes / row.seconds;
 const COLUMNS = [
   { title: "Kernel or call", key: (row) => -row.step },
   { title: "Time", key: (row) => row.seconds, text: timeText },
-  { title: "Bytes", key: (row) => row.bytes, text: bytesText },
-  { title: "Bandwidth", key: bandwidthOf, text: (speed) => `${bytesText(speed)}/s` },
+  {
+    title: "Bytes",
+    key: (row) => row.bytes,
+    text: (bytes, row) => bytesAtLeast(bytes, row.isLowerBound),
+  },
+  {
+    title: "Bandwidth",
+    key: bandwidthOf,
+    text: (speed, row) => bytesAtLeast(speed, row.isLowerBound, "/s"),
+  },
 ];
 // Only a graph with a matrix product has this column. Its other rows are left blank.
 const ARITHMETIC = {
   title: "Arithmetic",
-  key: (row) => row.flops && row.flops / row.seconds,
+  key: (row) => (row.flops === 0 ? 0 : (row.flops ?? NaN) / row.seconds),
   text: (speed) => `${flopsText(speed)}/s`,
 };
 const LAUNCH_BOUND = 20e-6; // seconds; below this, calling a kernel costs more than running it
@@ -25,7 +33,7 @@ export class ProfileView {
     this.app = app;
     this.graph = app.graph;
     this.number = app.state.graph;
-    this.hasProducts = this.graph.tasks.some((task) => task.flops > 0);
+    this.hasProducts = this.graph.tasks.some((task) => task.flops !== 0); // null if not known
     this.columns = this.hasProducts ? [...COLUMNS, ARITHMETIC] : COLUMNS;
     this.place = app.place("profile", { column: 0, step: null });
     this.element = html("div");
@@ -36,9 +44,11 @@ export class ProfileView {
     const { tasks } = this.graph;
     if (!tasks.length) return fill(this.element, notice("This graph has nothing to run."));
     const measured = (this.app.data.profile ?? []).filter((row) => row.graph === this.number);
-    const times = new Map(measured.map((row) => [row.step, row.seconds]));
-    this.rows = tasks.map((task, step) => ({ ...task, step, seconds: times.get(step) ?? NaN }));
-    this.timed = this.rows.filter((row) => times.has(row.step));
+    this.rows = tasks.map((task, step) => ({ ...task, step, seconds: NaN }));
+    // A run also finds the sizes that depend on data, and so the bytes and the arithmetic.
+    this.timed = measured.map(({ step, seconds, bytes, flops, is_lower_bound: isLowerBound }) =>
+      Object.assign(this.rows[step], { seconds, bytes, flops, isLowerBound }),
+    );
     this.status = html("div", { class: "status", role: "status" });
     this.body = html("tbody");
     this.headings = this.columns.map(({ title }, column) =>
@@ -62,6 +72,10 @@ export class ProfileView {
     this.sort(this.place.column);
   }
 
+  get isPartial() {
+    return this.rows.some((row) => row.isLowerBound);
+  }
+
   toolbar() {
     const seconds = totalOf(this.timed, "seconds");
     const inKernels = totalOf(
@@ -80,7 +94,7 @@ export class ProfileView {
         stat("kernels", share(inKernels), [html("i", { class: "swatch kernel" }), "in kernels"]),
         stat("calls", share(seconds - inKernels), [html("i", { class: "swatch call" }), "in ATen"]),
       ],
-      stat("bytes", bytesText(totalOf(this.rows, "bytes")), "moved"),
+      stat("bytes", bytesAtLeast(totalOf(this.rows, "bytes"), this.isPartial), "moved"),
       canMeasure && this.measureButton,
     );
   }
@@ -112,13 +126,14 @@ export class ProfileView {
     const cell = (row, k) => {
       const { key, text } = this.columns[k];
       const amount = key(row);
-      if (this.columns[k] === ARITHMETIC && !row.flops) return html("td");
+      if (this.columns[k] === ARITHMETIC && row.flops === 0) return html("td");
       if (Number.isNaN(amount)) return html("td", { class: "faint" }, "not measured");
       const bar = html("i", {
         class: row.isKernel ? "kernel" : "call",
         style: `width: ${(100 * amount) / (scales[k] || 1)}%`,
       });
-      return html("td", {}, html("span", { class: "meter" }, html("span", {}, bar), text(amount)));
+      const meter = html("span", { class: "meter" }, html("span", {}, bar), text(amount, row));
+      return html("td", {}, meter);
     };
     const line = (row) =>
       html(
@@ -171,18 +186,23 @@ export class ProfileView {
     const { obstacle } = this.graph;
     const effects = [...new Set(this.app.data.graphs.flatMap((graph) => graph.effects ?? []))];
     const warning = effects.length > 0 && ` Measuring calls ${effects.join(", ")} again.`;
+    const partial = this.isPartial && " A ≥ marks a count that leaves out bytes that are not known.";
     if (!this.timed.length) {
-      if (obstacle) return `This graph cannot be measured: ${obstacle}.`;
+      if (obstacle) return [`This graph cannot be measured: ${obstacle}.`, partial];
       const call = html("code", {}, "trace.profile()");
       return [
         "Nothing has been measured. ",
         this.app.ask ? "Press Measure." : ["Call ", call, " before showing or saving."],
         warning,
+        partial,
+        Object.keys(this.graph.fusion.guesses).length > 0 &&
+          " Measuring finds the sizes that depend on data.",
       ];
     }
     const isTiny = this.timed.every((row) => row.seconds < LAUNCH_BOUND);
     return [
-      "Each time is the best of several runs. Bytes are the sizes of the buffers read and written.",
+      "Each time is the best of several runs. Bytes count the elements read and written.",
+      partial,
       this.hasProducts && " Arithmetic counts two operations for each term of a product.",
       isTiny && " Tensors this small measure the cost of a call, not of memory.",
       this.app.ask && warning,

@@ -70,6 +70,7 @@ export class KernelValues {
         points: [...points.values()],
         cells: [...cells.values()],
       });
+      this.warning = answer.warning;
       [...points.keys()].forEach((key, k) => this.known.set(key, answer.steps[k]));
       [...cells.keys()].forEach((key, k) => this.known.set(key, answer.cells[k]));
     }
