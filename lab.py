@@ -5,6 +5,7 @@
 It works alike on Linux, macOS and Windows. Any arguments are passed on to JupyterLab.
 """
 
+import os
 import subprocess
 import sys
 import venv
@@ -16,6 +17,12 @@ PYTHON = ENVIRONMENT / ("Scripts/python.exe" if sys.platform == "win32" else "bi
 INSTALLED = ENVIRONMENT / "course-installed"  # an empty file, made when an install has finished
 REQUIREMENTS = (ROOT / "pyproject.toml", ROOT / "constraints.txt")
 OLDEST_PYTHON = (3, 11)
+ADVICE_FOR_ROOT = """
+JupyterLab does not start as root unless it is told to. If you used sudo, run this without it.
+If root is the only user, as in a container, run one of these:
+
+    make lab ARGS=--allow-root
+    python lab.py --allow-root"""
 
 
 def is_installed() -> bool:
@@ -37,16 +44,26 @@ def install() -> None:
     INSTALLED.touch()
 
 
-def main() -> int:
-    if not is_installed():
-        install()
-    command = [PYTHON, "-m", "jupyterlab", "notebooks/00_tour.ipynb", *sys.argv[1:]]
-    lab = subprocess.Popen(command, cwd=ROOT)
+def run_jupyterlab(arguments: list[str]) -> int:
+    # It is given the whole clone. Given a notebook, it would show nothing above `notebooks/`.
+    first_chapter = "--LabApp.default_url=/lab/tree/notebooks/00_tour.ipynb"
+    lab = subprocess.Popen([PYTHON, "-m", "jupyterlab", ".", first_chapter, *arguments], cwd=ROOT)
     while True:
         try:
             return lab.wait()
         except KeyboardInterrupt:  # JupyterLab gets Ctrl-C too, and may ask before it stops
             continue
+
+
+def main() -> int:
+    if not is_installed():
+        install()
+    arguments = sys.argv[1:]
+    status = run_jupyterlab(arguments)
+    is_root = sys.platform != "win32" and os.geteuid() == 0
+    if status != 0 and is_root and "--allow-root" not in arguments:
+        print(ADVICE_FOR_ROOT, file=sys.stderr)
+    return status
 
 
 if __name__ == "__main__":

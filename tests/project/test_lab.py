@@ -1,6 +1,7 @@
 """`python lab.py` installs once and starts JupyterLab. `make test-wine` runs a real install."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -36,7 +37,8 @@ def lab(tmp_path):
 
 
 def test_it_installs_only_when_it_has_to(lab):
-    last = ["jupyterlab", "notebooks/00_tour.ipynb", "--no-browser"]
+    first_chapter = "--LabApp.default_url=/lab/tree/notebooks/00_tour.ipynb"
+    last = ["jupyterlab", ".", first_chapter, "--no-browser"]
     assert lab("--no-browser") == (0, ["pip", "jupyterlab"], last)
     assert lab()[:2] == (0, ["jupyterlab"])
     os.utime(lab.clone / ".venv/course-installed", (0, 0))  # the versions have changed since
@@ -46,3 +48,28 @@ def test_it_installs_only_when_it_has_to(lab):
 def test_a_failed_install_is_tried_again(lab):
     assert lab(failing="pip")[:2] == (1, ["pip"])
     assert lab(failing="jupyterlab")[:2] == (1, ["pip", "jupyterlab"])
+
+
+@pytest.mark.parametrize(
+    ("user", "failing", "arguments", "is_advised"),
+    [
+        (0, "jupyterlab", [], True),
+        (0, "jupyterlab", ["--allow-root"], False),
+        (0, "", [], False),  # Jupyter's own settings allow root
+        (1000, "jupyterlab", [], False),
+    ],
+)
+def test_root_is_told_what_to_do(lab, user, failing, arguments, is_advised, monkeypatch, capsys):
+    monkeypatch.setattr(os, "geteuid", lambda: user)
+    monkeypatch.setattr(sys, "argv", ["lab.py", *arguments])
+    monkeypatch.setenv("FAILING", failing)
+    runpy.run_path(str(lab.clone / "lab.py"))["main"]()
+    assert ("make lab ARGS=--allow-root" in capsys.readouterr().err) == is_advised
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="there is no make")
+def test_make_passes_the_advised_argument_on(lab):
+    shutil.copy(ROOT / "Makefile", lab.clone)
+    command = ["make", "lab", "ARGS=--allow-root", f"PYTHON={sys.executable}"]
+    printed = subprocess.check_output(command, cwd=lab.clone, text=True)
+    assert "00_tour.ipynb --allow-root" in printed
