@@ -8,9 +8,7 @@ from dataclasses import dataclass
 
 from ..sandbox.parcel import Parcel, is_library, pack
 from ..torch_internals.pytrees import tree_leaves
-
-BLANK_MESSAGE = "your code here"
-BLANK = f'raise NotImplementedError("{BLANK_MESSAGE}")'
+from .blanks import BLANK, BLANK_MESSAGE
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,14 @@ nbgrader is Jupyter's tool for handing out and marking notebooks. Each chapter b
 *assignment*, whose cells carry metadata that says which are answers and which earn points.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import nbformat
 from nbformat import NotebookNode
 
-from .files import CLONE, ROOT, course_files
-from .sources import chapter_of, sources_of
-
-HAS_SOLUTIONS = ROOT == CLONE and (CLONE / "exercises").is_dir()
-POINTS = {"warm-up": 1, "core": 2, "challenge": 3}
+from .files import HAS_SOLUTIONS
+from .sources import chapter_of, grading_metadata, sources_of
 
 CONFIG = """\
 from minductor.course.autograding import configure
@@ -26,10 +24,10 @@ c.Execute.timeout = 600  # seconds for each cell of a submission
 """
 
 
-def grading_files() -> dict[Path, bytes]:
+def grading_files(handouts: Mapping[Path, bytes]) -> dict[Path, bytes]:
     """Make each file of the course, under its path inside the course's directory."""
     files = {Path("nbgrader_config.py"): CONFIG.encode()}
-    for name, content in course_files().items():
+    for name, content in handouts.items():
         if name.parent == Path("notebooks") and name.suffix == ".ipynb":
             notebook = nbformat.reads(content.decode(), as_version=4)
             _mark_for_grading(notebook, chapter_of(name))
@@ -38,7 +36,7 @@ def grading_files() -> dict[Path, bytes]:
 
 
 def _mark_for_grading(notebook: NotebookNode, chapter: str) -> None:
-    """Add nbgrader's metadata to the exercises, and their solutions if this is a clone."""
+    """Mark the answers, with their solutions if this is a clone. The checks are marked already."""
     solved = {}
     if HAS_SOLUTIONS:
         solved = {source.id: source.cell for source in sources_of(chapter)}
@@ -47,21 +45,3 @@ def _mark_for_grading(notebook: NotebookNode, chapter: str) -> None:
         if tags.get("role") == "answer":
             cell.source = solved.get(tags["exercise"], cell.source)
             cell.metadata.nbgrader = grading_metadata(cell.id)
-        elif tags.get("role") == "check":
-            cell.metadata.nbgrader = grading_metadata(cell.id, POINTS[tags["level"]])
-
-
-def grading_metadata(name: str, points: float | None = None) -> NotebookNode:
-    """Make nbgrader's metadata for a check, which has points, or for an answer, which has none."""
-    is_check = points is not None
-    metadata = NotebookNode(
-        grade_id=name,
-        schema_version=3,
-        grade=is_check,
-        locked=is_check,
-        solution=not is_check,
-        task=False,
-    )
-    if is_check:
-        metadata.points = points
-    return metadata

@@ -24,8 +24,9 @@ from traitlets import Float
 
 from ..sandbox.process import STARTUP_SECONDS
 from .answers import PackedAnswer
-from .assignments import grading_metadata
-from .sources import blanked
+from .blanks import blanked
+from .feedback import FeedbackPage
+from .sources import grading_metadata
 from .supervisor import Supervisor
 from .verdict import Verdict
 
@@ -44,6 +45,7 @@ def configure(config: Any) -> None:
     config.Autograde.autograde_preprocessors = _steps(Autograde, "autograde_preprocessors")
     sanitisers = _steps(Autograde, "sanitize_preprocessors")
     config.Autograde.sanitize_preprocessors = [RestoreChecks, *sanitisers]
+    config.GenerateFeedback.exporter_class = FeedbackPage
 
 
 def _steps(converter: Any, setting: str) -> list[Any]:

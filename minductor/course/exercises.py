@@ -19,6 +19,14 @@ _supervisor = Supervisor()
 atexit.register(_supervisor.close)
 
 
+class _NotPassed(AssertionError):
+    """A verdict as an exception, which is all that nbgrader's Validate takes for a failure."""
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows these lines in place of a traceback, which would bury the verdict."""
+        return str(self).splitlines()
+
+
 def check(exercise: str, answer: Any, /) -> Verdict:
     """Check an answer. The result displays its feedback, and is true if the answer passed."""
     checks.find(exercise)  # a wrong id is an exception, whatever the answer
@@ -34,7 +42,7 @@ def check(exercise: str, answer: Any, /) -> Verdict:
     else:
         verdict = _supervisor.judge(exercise, packed)
     if not verdict and "NBGRADER_EXECUTION" in os.environ:
-        raise AssertionError(repr(verdict))  # `nbgrader validate` sees only exceptions
+        raise _NotPassed(repr(verdict))
     return verdict
 
 

@@ -1,7 +1,7 @@
 """Reads an exercise's source file, and makes its notebook cells, with or without the solution.
 
 `python -m minductor.course.sources [NOTEBOOK ...]`, in a clone, rewrites the notebooks' exercise
-cells. book/writing-exercises.md describes the format.
+cells, and names any new cells. book/writing-exercises.md describes the format.
 """
 
 import argparse
@@ -16,27 +16,21 @@ import nbformat
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
-from .answers import BLANK
+from .blanks import SOLUTION, STARTER, blanked
 from .files import CLONE
 from .series.assembling import assemble
 
-LEVELS = ("warm-up", "core", "challenge")
+POINTS = {"warm-up": 1, "core": 2, "challenge": 3}
+LEVELS = tuple(POINTS)
 HEADING, LAST_HEADING = "## Exercises", "## In real Inductor"
 SERIES = "build_"  # how the name of each step of "Build your own" starts
 SO_FAR = "compiler-so-far"  # the id of a step's cell that holds what the steps before it made
 FIRST_FORMAT_WITH_IDS = 5  # cells have had ids since version 4.5 of the notebook format
-
-# The marked lines of a cell become either the solution or the learner's blank:
-#
-#     # BEGIN SOLUTION          the solution:       the blank:
-#     # BLANK: y = ...
-#     y = x + 1                 y = x + 1           y = ...
-#     # END SOLUTION
 END_OF_CELL = "\n# END OF CELL\n"
-SOLUTION = re.compile(
-    r"^(?P<indent> *)# BEGIN SOLUTION\n(?P<body>.*?)^ *# END SOLUTION$", re.M | re.S
-)
-STARTER = re.compile(r"^ *# BLANK:(?: (.*))?\n", re.M)
+
+# An editor gives a new cell a random id, such as `9f1c02ab`. No cell of the course has one, which
+# is how `handouts.py` knows the cells that a learner has added.
+RANDOM_ID = re.compile(r"[0-9a-f-]{8,}")
 
 
 @dataclass(frozen=True)
@@ -132,17 +126,26 @@ class Source:
         for role, cell in cells.items():
             cell.id = f"{self.path.stem}-{role}"
             cell.metadata["minductor"] = {"exercise": self.id, "role": role, "level": self.level}
+        # nbgrader's Validate button looks only at cells with points. With none, it reports success.
+        check = cells["check"]
+        check.metadata["nbgrader"] = grading_metadata(check.id, POINTS[self.level])
         return list(cells.values())
 
 
-def blanked(cell: str) -> str:
-    """Replace each solution in a cell with the lines that the learner starts from."""
-
-    def starter(block: re.Match[str]) -> str:
-        lines = STARTER.findall(block["body"]) or [BLANK]
-        return "\n".join((block["indent"] + line).rstrip() for line in lines)
-
-    return SOLUTION.sub(starter, cell)
+def grading_metadata(name: str, points: float | None = None) -> NotebookNode:
+    """Make nbgrader's metadata for a check, which has points, or for an answer, which has none."""
+    is_check = points is not None
+    metadata = NotebookNode(
+        grade_id=name,
+        schema_version=3,
+        grade=is_check,
+        locked=is_check,
+        solution=not is_check,
+        task=False,
+    )
+    if is_check:
+        metadata.points = points
+    return metadata
 
 
 def chapter_of(notebook: Path) -> str:
@@ -232,6 +235,9 @@ def main() -> None:
     for path in paths:
         notebook = nbformat.read(path, as_version=4)
         updated = with_exercises(notebook, sources_of(chapter_of(path)))
+        for cell in updated.cells:
+            if RANDOM_ID.fullmatch(cell.id):  # the author has added it, so make it the course's
+                cell.id = f"cell-{cell.id}"
         if updated != notebook:
             nbformat.write(updated, path)
             print(f"updated {path}")

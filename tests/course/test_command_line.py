@@ -23,13 +23,18 @@ def test_it_copies_the_notebooks_and_examples_and_no_solutions(tmp_path):
     directory = tmp_path / "new" / "my course"
     command = [sys.executable, "-m", "minductor", "course", directory]
     printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    assert f"jupyter lab '{directory / 'notebooks'}'" in printed
+    assert f"jupyter lab '{directory}'" in printed
     copied = contents(directory)
     for path in [*CLONE.glob("notebooks/*.ipynb"), *CLONE.glob("examples/*.*")]:
         assert copied[path.relative_to(CLONE)] == path.read_bytes()
-    assert {name.parts[0] for name in copied} == {"notebooks", "examples", "book"}
+    assert {name.parts[0] for name in copied} == {"notebooks", "examples", "book", "minductor"}
     marked = [name.as_posix() for name, content in copied.items() if b"BEGIN SOLUTION" in content]
-    assert marked == ["book/writing-exercises.md"]  # which describes that marker
+    # One describes that marker, and the others look for it.
+    assert sorted(Path(name).name for name in marked) == [
+        "blanks.py",
+        "sources.py",
+        "writing-exercises.md",
+    ]
 
 
 @pytest.mark.parametrize("command", ["course", "grading"])

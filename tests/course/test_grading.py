@@ -1,6 +1,7 @@
 """A class's submissions go through real nbgrader, from `minductor grading` to a CSV of scores."""
 
 import csv
+import html
 import os
 import subprocess
 import sysconfig
@@ -108,8 +109,10 @@ def test_submissions_are_scored(course):
         return "\n".join(o.get("evalue") or o.data["text/plain"] for o in outputs)
 
     submit(course, "right", read(course, "source"))
-    # This one worked in the copy from `minductor course`, which has no grading metadata.
+    # This one worked in the first release's `minductor course`, which has no grading metadata.
     plain = nbformat.read(CLONE / "notebooks" / f"{TOUR}.ipynb", as_version=4)
+    for each in plain.cells:
+        each.metadata.pop("nbgrader", None)
     submit(course, "partly", answered(plain, **{**RIGHT, "predict_traffic": WRONG_PREDICTION}))
     submit(course, "blank", released())
     submit(course, "tampered", tampered(read(course, "release")))
@@ -130,6 +133,13 @@ def test_submissions_are_scored(course):
     assert scores == {"right": 3, "partly": 2, "blank": 0, "tampered": 0, "endless": 0}
     assert {float(row["max_score"]) for row in rows} == {3}
 
+    nbgrader(course, "generate_feedback", TOUR, "--student", "partly")
+    page = (course / "feedback" / "partly" / TOUR / f"{TOUR}.html").read_text("utf-8")
+    first, second = (html.escape(source.title) for source in sources_of("tour"))
+    assert f"Exercise: {first} (warm-up, about 5 minutes)</a> (Score: 0.0 / 1.0)" in page
+    assert f"Exercise: {second} (core, about 10 minutes)</a> (Score: 2.0 / 2.0)" in page
+    assert "Test cell" not in page
+
     assert "too few kernels" in feedback("partly", "predict_traffic-check")
     assert "Not attempted yet" in feedback("blank", "fewer_bytes-check")
     assert "too few kernels" in feedback("tampered", "predict_traffic-check")
@@ -145,7 +155,8 @@ def test_a_step_of_the_series_is_scored(tmp_path):
     step = "build_2_reductions"
     main(["grading", str(tmp_path)])
     nbgrader(tmp_path, "generate_assignment", step)
-    notebook = nbformat.read(tmp_path / "release" / step / f"{step}.ipynb", as_version=4)
+    # The student worked in the copy from `minductor course`.
+    notebook = nbformat.read(CLONE / "notebooks" / f"{step}.ipynb", as_version=4)
     for source in sources_of(step)[:2]:  # two core exercises, and the warm-up is left blank
         cell(notebook, f"{source.path.stem}-answer").source = source.solution
     folder = tmp_path / "submitted" / "student" / step

@@ -77,8 +77,12 @@ def test_the_course_comes_out_of_a_wheel_that_was_built_from_the_sdist(tmp_path)
         assert any(name.endswith(".js") for name in package)
         assert set(package) <= set(archive.namelist())
         marked = [name for name in archive.namelist() if b"BEGIN SOLUTION" in archive.read(name)]
-    # One describes that marker, and the other looks for it.
-    assert sorted(Path(name).name for name in marked) == ["sources.py", "writing-exercises.md"]
+    # One describes that marker, and the others look for it.
+    assert sorted(Path(name).name for name in marked) == [
+        "blanks.py",
+        "sources.py",
+        "writing-exercises.md",
+    ]
 
     # It borrows this environment's other packages, but not its editable minductor.
     run(sys.executable, "-m", "venv", "--without-pip", "clean")
@@ -88,8 +92,12 @@ def test_the_course_comes_out_of_a_wheel_that_was_built_from_the_sdist(tmp_path)
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
     run(minductor, "course", "mine")
-    assert files_in(tmp_path / "mine", "**/*") == material
-    module, examples, verdict = run(python, "-c", CHECKS_AN_ANSWER).splitlines()
+    source = files_in(tmp_path / "mine", "minductor/**/*")
+    assert files_in(tmp_path / "mine", "**/*") == material | source
+    assert set(source) == set(package) - {"minductor/py.typed"} | {"minductor/__init__.py.txt"}
+    module, examples, verdict = run(
+        python, "-c", CHECKS_AN_ANSWER, cwd=tmp_path / "mine"
+    ).splitlines()
     assert Path(module).is_relative_to(packages) and Path(examples).is_relative_to(packages)
     assert verdict.startswith("Passed.")
 
