@@ -11,11 +11,16 @@ extensions = [
     "myst_nb",
     "sphinx.ext.autodoc",
     "sphinx_copybutton",
+    "api_links",
+    "glossary_links",
+    "manual_outputs",
     "operator_table",
     "outputs",
     "public_members",
     "script_output",
     "solutions",
+    "source_links",
+    "source_pages",
 ]
 
 root_doc = "book/index"
@@ -31,7 +36,6 @@ nb_execution_mode = "force"
 nb_execution_in_temp = True
 nb_execution_raise_on_error = True
 nb_execution_timeout = 1200
-nb_merge_streams = True
 nb_render_markdown_format = "myst"
 # The explorer's own HTML needs no kernel, and no widget manager from a CDN.
 nb_mime_priority_overrides = [("html", "application/vnd.jupyter.widget-view+json", None)]
@@ -39,6 +43,7 @@ nb_ipywidgets_js = {}
 
 html_theme = "sphinx_book_theme"
 html_theme_options = {"home_page_in_toc": True, "navbar_persistent": []}
+templates_path = ["_site/templates"]
 html_static_path = ["_site/static"]
 html_css_files = ["book.css"]
 html_extra_path = ["_site/index.html"]

@@ -1,19 +1,22 @@
-"""A Sphinx extension that takes out of a page what only a live notebook needs."""
-
-import re
+"""A Sphinx extension that makes the outputs of a live notebook fit for a page."""
 
 from docutils import nodes
 from myst_nb.sphinx_ import NbMetadataCollector
 from sphinx.application import Sphinx
 
-PROGRESS = re.compile(r"minductor: .*? \(\d+ s\)")
 
+def join_printed_text(app: Sphinx, doctree: nodes.document, page: str) -> None:
+    """A kernel sends what is printed in pieces, which may end in the middle of a line.
 
-def remove_progress_lines(app: Sphinx, doctree: nodes.document) -> None:
-    """In a notebook, each of these overwrites the last, and is cleared at the end."""
+    MyST-NB's `nb_merge_streams` would end a line after each piece.
+    """
     for block in list(doctree.findall(nodes.literal_block)):
-        if "stderr" in block["classes"] and not PROGRESS.sub("", block.astext()).strip():
-            block.parent.remove(block)
+        if {"stream", "stderr"} & set(block["classes"]):
+            before = block.previous_sibling()
+            if isinstance(before, nodes.literal_block) and before["classes"] == block["classes"]:
+                before.rawsource += block.rawsource
+                before.children = [nodes.Text(before.rawsource)]
+                block.parent.remove(block)
 
 
 def remove_widget_state(app: Sphinx, doctree: nodes.document) -> None:
@@ -23,4 +26,4 @@ def remove_widget_state(app: Sphinx, doctree: nodes.document) -> None:
 
 def setup(app: Sphinx) -> None:
     app.connect("doctree-read", remove_widget_state)
-    app.connect("doctree-read", remove_progress_lines)
+    app.connect("doctree-resolved", join_printed_text)

@@ -5,12 +5,24 @@ from typing import Any
 from sphinx.application import Sphinx
 
 WHOLLY_PUBLIC = ("Trace", "FusionPolicy", "Target", "KernelCode", "Report")
+# Of the other classes, only the methods that the manual describes.
+PUBLIC_METHODS = (
+    "Contraction.of",
+    "MultiOutputReduction.create",
+    "Pointwise.create",
+    "Reduction.create",
+    "Scan.create",
+    "TensorBox.load",
+    "TensorBox.realize",
+    "View.create",
+)
 MADE_BY_USERS = ("Options", "PatternRewrite", "FusionPolicy", "KernelCode")
 
 
 def skip_member(app: Sphinx, owner: str, name: str, member: Any, *_: Any) -> bool | None:
-    is_internal = getattr(member, "__qualname__", "").partition(".")[0] not in WHOLLY_PUBLIC
-    return True if owner == "class" and is_internal else None
+    method = getattr(member, "__qualname__", "")
+    is_public = method.partition(".")[0] in WHOLLY_PUBLIC or method in PUBLIC_METHODS
+    return True if owner == "class" and not is_public else None
 
 
 def hide_constructor(app: Sphinx, kind: str, name: str, *_: Any) -> tuple[str, None] | None:

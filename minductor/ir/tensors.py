@@ -61,6 +61,7 @@ class Pointwise(Loops):
     def create(
         *, device: torch.device, dtype: torch.dtype, inner_fn: Callable[..., Value], ranges: Index
     ) -> TensorBox:
+        """Make a tensor of size `ranges`, whose element `index` is `inner_fn(index)`."""
         size = tuple(map(sympy.sympify, ranges))
         return TensorBox(Pointwise(size=size, dtype=dtype, device=device, inner_fn=inner_fn))
 
@@ -87,6 +88,7 @@ class Reduction(Loops):
         reduction_ranges: Index,
         reduction_type: ReductionType,
     ) -> TensorBox:
+        """Make a tensor of size `ranges`. Each element combines the terms `inner_fn(index, r)`."""
         if reduction_type not in ("sum", "prod", "max", "min") or dtype in HALVES:
             raise ValueError(f"cannot reduce by {reduction_type!r} in {dtype}")
         size = tuple(map(sympy.sympify, ranges))
@@ -173,6 +175,7 @@ class View(TensorType):
 
     @staticmethod
     def create(base: TensorBox, size: Index, reindex: Callable[[Index], Index]) -> TensorBox:
+        """Make a tensor that reads `base` at `reindex(index)`. Nothing is copied."""
         view = View(
             size=tuple(size), dtype=base.dtype, device=base.device, base=base, reindex=reindex
         )
