@@ -20,6 +20,7 @@ from ..ir.program import ExternKernel
 from ..scheduler.schedule import Schedule
 from ..torch_internals.modes import DisableAutocast
 from .protection import copy_written, restoring_generators
+from .traffic import is_view_call
 
 ATEN_WITH_EFFECTS = (torch.ops.aten._print.default,)
 
@@ -72,6 +73,8 @@ def safe_inputs(graph: GraphTrace) -> list[Any]:
     schedule = graph.stages["schedule"]
     written = set()
     for task in schedule.tasks:
+        if isinstance(task, ExternKernel) and is_view_call(task):
+            continue
         written |= {buffer.storage for buffer in task.writes}
         if isinstance(task, ExternKernel) and _may_have_effects(task):
             written |= {buffer.storage for buffer in task.reads}

@@ -56,7 +56,7 @@ def guessed_sizes(operations: Iterable[Operation]) -> dict[str, int]:
         if isinstance(operation, ComputedBuffer):
             formulas += [var.size for var in operation.outer + operation.inner]
             formulas += operation.body.indices
-    guesses = {}
+    guesses: dict[str, int] = {}
     for formula in formulas:
         guesses |= {v.name: v.hint for v in variables(formula) if isinstance(v, UnbackedVar)}
     return dict(sorted(guesses.items()))

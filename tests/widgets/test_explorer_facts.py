@@ -242,6 +242,7 @@ def test_no_figure_is_cut_off_on_a_phone(visit):
     size = page.viewport_size
     page.set_viewport_size({"width": 390, "height": 800})
     try:
+        expect(page.get_by_role("button", name="Arithmetic")).to_be_in_viewport(ratio=1)
         for view in ("Profile", "Memory"):
             page.get_by_role("tab", name=view).click()
             assert page.locator(".meter").count() > 3
