@@ -16,6 +16,7 @@ extensions = [
     "manual_outputs",
     "operator_table",
     "outputs",
+    "path_breaks",
     "public_members",
     "script_output",
     "solutions",
