@@ -2,10 +2,11 @@
 
 The explorer is a web page with five *views*, such as the stages side by side, or the plan of
 memory. Python gathers all that they show as JSON, and the scripts in `static/` draw it, so the page
-works with no Python behind it. In a running notebook it is also a *live* widget, whose buttons can
-ask `Explorer._answer` for more. Inductor's logs are browsed with a separate tool, tlparse.
+works with no Python behind it. In a running notebook it is also *live*: its buttons can ask
+`Explorer._answer` for more. Inductor's logs are browsed with a separate tool, tlparse.
 """
 
+import dataclasses
 import functools
 import os
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from ..graph_trace import GraphTrace
 from . import page
 from .fusion import fusion_data, task_data
 from .indices import index_data
-from .live import LiveExplorer
+from .live import Link, LiveExplorer, is_in_jupyter
 from .memory import memory_data
 from .stages import STAGES, Listings, LoopListings
 from .values import caveat, embedded_values, missing, requested_values
@@ -81,11 +82,14 @@ class Explorer:
         shell = get_ipython()
         if shell is not None and not hasattr(shell, "kernel"):  # a terminal shows only text
             return {"text/plain": repr(self)}
+        if shell is not None and is_in_jupyter():  # `live.py` says why this has no widget to show
+            data = page.to_json(self._data() | {"link": Link(self._answer).key})
+            return {"text/plain": repr(self), "text/html": page.fragment(data)}
         data = page.to_json(self._data())
         forms = {"text/plain": repr(self), "text/html": page.fragment(data)}
         if shell is None:
             return forms
-        # Jupyter shows the widget. A book, or a viewer with no kernel, shows the HTML.
+        # The host shows the widget. A book, or a viewer with no kernel, shows the HTML.
         widget, metadata = LiveExplorer(data, self._answer)._repr_mimebundle_()  # type: ignore[misc]
         return widget | forms, metadata
 
@@ -96,7 +100,7 @@ class Explorer:
         rows = self._profiler.latest
         if rows is None:
             return None
-        return [{"graph": r.graph, "step": r.step, "seconds": r.seconds} for r in rows]
+        return [dataclasses.asdict(row) for row in rows]
 
     @functools.cached_property
     def _views(self) -> dict[str, Any]:
@@ -126,7 +130,7 @@ class Explorer:
         }
 
     def _answer(self, request: dict[str, Any]) -> Any:
-        """Do what a button of the live widget asks for: a profile, or a loop nest's values."""
+        """Do what a button of a live explorer asks for: a profile, or a loop nest's values."""
         if request["for"] == "profile":
             self._profiler.measure(self._graphs)
             return self._profile()

@@ -25,7 +25,14 @@ def _static(name: str) -> str:
 
 @functools.cache
 def script() -> str:
-    """Join `explorer.js` and all that it imports in one script, as a lone page cannot import."""
+    """The explorer's whole program, with its styles."""
+    style = "\n".join(_static(f"{name}.css") for name in STYLES)
+    style = " ".join(style.split())  # on one line, and without its indentation
+    return f"const STYLE = {to_json(style)};\n{joined('explorer.js')}"
+
+
+def joined(main: str) -> str:
+    """Join a module and all that it imports in one script, as a lone page cannot import."""
     modules: dict[str, str] = {}
 
     def include(name: str) -> None:
@@ -35,10 +42,8 @@ def script() -> str:
                 include(imported)
             modules[name] = EXPORT.sub("", IMPORT.sub("", source))
 
-    include("explorer.js")
-    style = "\n".join(_static(f"{name}.css") for name in STYLES)
-    style = " ".join(style.split())  # on one line, and without its indentation
-    return "\n".join([f"const STYLE = {to_json(style)};", *modules.values()])
+    include(main)
+    return "\n".join(modules.values())
 
 
 def to_json(data: Any) -> str:

@@ -1,5 +1,6 @@
-"""The explorer as a widget, in a JupyterLab of the test's own on the loopback address."""
+"""The live explorer, in a JupyterLab of the test's own on the loopback address."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -14,7 +15,7 @@ from widgets.test_explorer_page import browser, cells, expect, line, lit  # noqa
 pytest.importorskip("jupyterlab")
 nbformat = pytest.importorskip("nbformat")
 
-PATIENCE = 300  # seconds
+PATIENCE = 60  # seconds
 
 CELL = """\
 import torch, minductor
@@ -26,16 +27,38 @@ def lookup(table, ids):
 table, ids = torch.arange(40_000.0).reshape(200, 200), torch.arange(200).flip(0)
 minductor.explain(lookup, table, ids, options={"target": "interpreter"})
 """
+SECOND_CELL = 'minductor.explain(torch.cos, torch.ones(3), options={"target": "interpreter"})'
+# Measuring this explorer calls `during`.
+OPAQUE_CELL = """\
+import os, pathlib, signal, time, torch, minductor
+from minductor.extend import make_fallback
+
+def opaque(x):
+    during()
+    return x.sin()
+
+def hang():
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a server interrupts a kernel before it ends it
+    pathlib.Path("measuring").touch()
+    time.sleep(3600)
+
+def interrupt():
+    raise KeyboardInterrupt
+
+during = lambda: None
+options = {{"target": "interpreter", "lowerings": {{torch.ops.aten.sin: make_fallback(opaque)}}}}
+display(minductor.explain(torch.sin, torch.ones(3), options=options))
+during = {during}
+"""
+KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+LOST = "is out of reach, so run its cell again"
 
 
-@pytest.fixture
-def lab(browser, tmp_path):  # noqa: F811
-    """A page that has the notebook open."""
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CELL)])
-    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-    nbformat.write(notebook, tmp_path / "explore.ipynb")
+@contextlib.contextmanager
+def serving(folder):
+    """Run JupyterLab in `folder`. Gives a notebook's address, with {} for its name."""
     folders = "JUPYTER_RUNTIME_DIR JUPYTER_CONFIG_DIR JUPYTER_DATA_DIR IPYTHONDIR"
-    environment = {name: str(tmp_path / name) for name in folders.split()}
+    environment = {name: str(folder / name) for name in folders.split()}
     environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     token = secrets.token_hex(16)
     flags = f"""
@@ -45,17 +68,11 @@ def lab(browser, tmp_path):  # noqa: F811
         --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate
     """
     command = [sys.executable, "-m", "jupyterlab", *flags.split()]
-    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | environment) as server:
-        page = browser.new_page(viewport={"width": 1300, "height": 1100})
+    with subprocess.Popen(command, cwd=folder, env=os.environ | environment) as server:
         try:
-            page.set_default_timeout(PATIENCE * 1000)
-            port = _port(server, tmp_path / "JUPYTER_RUNTIME_DIR")
-            page.goto(f"http://127.0.0.1:{port}/lab/tree/explore.ipynb?token={token}")
-            kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
-            page.wait_for_function(f"{kernel}?.status === 'idle'")
-            yield page
+            port = _port(server, folder / "JUPYTER_RUNTIME_DIR")
+            yield f"http://127.0.0.1:{port}/lab/tree/{{}}?token={token}"
         finally:
-            page.close()
             server.terminate()
 
 
@@ -69,33 +86,165 @@ def _port(server, runtime):
     raise AssertionError("JupyterLab did not start")
 
 
-def test_the_live_explorer(lab):
-    lab.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
-    lab.locator(".explorer").wait_for()
-    line(lab, "left", "rows.sqrt()").click()
-    assert any("sqrt(" in text for text in lit(lab, "right"))
+@pytest.fixture
+def page(browser):  # noqa: F811
+    page = browser.new_page(viewport={"width": 1300, "height": 1600})
+    page.set_default_timeout(PATIENCE * 1000)
+    yield page
+    page.close()
+
+
+@pytest.fixture
+def address(tmp_path):
+    with serving(tmp_path) as address:
+        yield address
+
+
+def write(path, *sources):
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(s) for s in sources])
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(notebook, path)
+
+
+def load(page, url):
+    page.goto(url)
+    page.wait_for_function(f"{KERNEL}?.status === 'idle'")
+
+
+def command(page, name):
+    page.evaluate("async name => void await jupyterapp.commands.execute(name)", name)
+
+
+def run(page, folder, address, *sources):
+    """Make a notebook of these cells, and run it."""
+    write(folder / "explore.ipynb", *sources)
+    load(page, address.format("explore.ipynb"))
+    command(page, "notebook:run-all-cells")
+
+
+def measure(explorer):
+    """Press Measure, and return the line on which the explorer says how that went."""
+    explorer.locator("[data-view=profile]").click()
+    explorer.get_by_role("button", name="Measure").click()
+    return explorer.locator(".status")
+
+
+def assert_lost(explorer):
+    """It still shows and answers clicks, and both of its buttons say what to do."""
+    explorer.locator("[data-view=stages]").click()
+    line(explorer, "left", "rows.sqrt()").click()
+    assert any("sqrt(" in text for text in lit(explorer, "right"))
+    expect(measure(explorer)).to_contain_text(LOST)
+    explorer.locator("[data-view=index]").click()
+    explorer.get_by_role("button", name="Compute them").click()
+    expect(explorer.locator(".status")).to_contain_text(LOST)
+
+
+def test_the_live_explorer(page, address, tmp_path):
+    """One long visit, since a server and a kernel are slow to start."""
+    run(page, tmp_path, address, CELL, SECOND_CELL)
+    first, second = (page.locator(".explorer").nth(k) for k in range(2))
+    use(first, page)
+    expect(measure(second)).to_contain_text("best of several runs")
+    expect(second.locator(".timings")).to_contain_text("cos")
+
+    command(page, "docmanager:save")
+    load(page, address.format("explore.ipynb"))
+    page.wait_for_function("window.minductorLinks?.size === 2")
+    expect(measure(second)).to_contain_text("best of several runs")
+
+    page.evaluate(f"{KERNEL}.restart()")
+    assert_lost(first)
+    load(page, address.format("explore.ipynb"))
+    assert_lost(first)
+    expect(second).to_be_visible()
+
+
+def use(explorer, page):
+    line(explorer, "left", "rows.sqrt()").click()
+    assert any("sqrt(" in text for text in lit(explorer, "right"))
 
     # Were Lab to get these keys, it would leave this cell and add two more.
-    count = lab.locator(".jp-Cell").count()
+    count = page.locator(".jp-Cell").count()
     for key in ("ArrowUp", "a", "a"):
-        lab.keyboard.press(key)
-    assert lit(lab, "left") == ["rows = table[ids]"] and lab.locator(".jp-Cell").count() == count
+        page.keyboard.press(key)
+    assert lit(explorer, "left") == ["rows = table[ids]"]
+    assert page.locator(".jp-Cell").count() == count
 
-    lab.locator("[data-view=index]").click()
-    assert cells(lab, "reads", "in_table") == []
-    lab.get_by_role("button", name="Compute them").click()
-    expect(lab.locator(".store .value")).to_have_text(f"{(198 * 200 + 2) ** 0.5 + 1:.6g}")
-    lab.keyboard.press("ArrowDown")
-    expect(lab.locator(".reads [data-buffer=in_table] .current")).to_have_attribute(
+    explorer.locator("[data-view=index]").click()
+    assert cells(explorer, "reads", "in_table") == []
+    explorer.get_by_role("button", name="Compute them").click()
+    expect(explorer.locator(".store .value")).to_have_text(f"{(198 * 200 + 2) ** 0.5 + 1:.6g}")
+    page.keyboard.press("ArrowDown")
+    expect(explorer.locator(".reads [data-buffer=in_table] .current")).to_have_attribute(
         "title", "in_table[197, 2] = 39402"
     )
 
-    lab.locator("[data-view=profile]").click()
-    lab.get_by_role("button", name="Measure").click()
-    expect(lab.locator(".timings tbody td").last).to_contain_text("B/s")
+    measure(explorer)
+    expect(explorer.locator(".timings tbody td").last).to_contain_text("B/s")
 
-    expect(lab.locator(".explorer")).to_have_attribute("data-theme", "light")
-    lab.evaluate(
+    expect(explorer).to_have_attribute("data-theme", "light")
+    page.evaluate(
         "void jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})"
     )
-    expect(lab.locator(".explorer")).to_have_attribute("data-theme", "dark")
+    expect(explorer).to_have_attribute("data-theme", "dark")
+
+
+@pytest.mark.slow
+def test_a_host_that_displays_the_widget_has_the_buttons_too(page, address, tmp_path):
+    run(page, tmp_path, address, "import os; del os.environ['JPY_SESSION_NAME']", CELL)
+    explorer = page.locator(".explorer")
+    use(explorer, page)
+    expect(page.locator(".jp-RenderedHTML .explorer")).to_have_count(0)
+    page.evaluate(f"{KERNEL}.restart()")
+    expect(measure(explorer)).to_contain_text(LOST)
+
+
+ENDINGS = {
+    "restart": f"{KERNEL}.restart()",
+    "shut down": "jupyterapp.shell.currentWidget.sessionContext.shutdown()",
+    "restart from another window": f"{KERNEL}.clone().restart()",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_request_ends_with_its_kernel(page, address, tmp_path, ending):
+    run(page, tmp_path, address, OPAQUE_CELL.format(during="hang"))
+    status = measure(page.locator(".explorer"))
+    deadline = time.monotonic() + PATIENCE
+    while not (tmp_path / "measuring").exists():
+        assert time.monotonic() < deadline
+        page.wait_for_timeout(100)
+    page.evaluate(ENDINGS[ending])
+    expect(status).to_contain_text(LOST)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("during", "message"), [("lambda: os._exit(1)", LOST), ("interrupt", "was interrupted")]
+)
+def test_a_request_that_kills_or_interrupts_its_kernel(page, address, tmp_path, during, message):
+    run(page, tmp_path, address, OPAQUE_CELL.format(during=during))
+    expect(measure(page.locator(".explorer"))).to_contain_text(message)
+
+
+@pytest.mark.slow
+def test_a_saved_notebook_on_a_new_server_and_on_another_machine(page, tmp_path):
+    with serving(tmp_path) as address:
+        run(page, tmp_path, address, CELL)
+        command(page, "docmanager:save")
+    with serving(tmp_path) as address:
+        load(page, address.format("explore.ipynb"))
+        assert_lost(page.locator(".explorer"))
+
+    elsewhere = tmp_path / "elsewhere"  # which has another secret, so it trusts no output
+    elsewhere.mkdir()
+    (elsewhere / "explore.ipynb").write_bytes((tmp_path / "explore.ipynb").read_bytes())
+    with serving(elsewhere) as address:
+        load(page, address.format("explore.ipynb"))
+        output = page.locator(".jp-OutputArea-output")
+        expect(output).to_contain_text("run the cell again")
+        assert len(output.inner_text()) < 200
+        command(page, "notebook:run-all-cells")
+        expect(measure(page.locator(".explorer"))).to_contain_text("best of several runs")

@@ -7,6 +7,7 @@ import { button, fill, html, menu, notice, onKeys } from "./dom.js";
 import { FusionView } from "./fusion.js";
 import { IndexView } from "./index.js";
 import { Lineage, hitsIn } from "./lineage.js";
+import { askOver } from "./link.js";
 import { MemoryView } from "./memory.js";
 import { ProfileView } from "./profile.js";
 import { StagesView } from "./stages.js";
@@ -121,11 +122,11 @@ class App {
 }
 
 /** Draw an explorer inside `host`. Returns a function to call when it is taken away. */
-export function mount(host, data, ask) {
+export function mount(host, data) {
   // A shadow root keeps the page's styles out and ours in. The attribute keeps JupyterLab's
   // shortcuts, such as "dd" to delete a cell, away from our keys.
   host.setAttribute("data-lm-suppress-shortcuts", "true");
-  const app = new App(data, ask);
+  const app = new App(data, data.link && ((request) => askOver(data.link, request)));
   host.attachShadow({ mode: "open" }).append(html("style", {}, STYLE), app.element);
   return followTheme(app.element);
 }
@@ -137,25 +138,8 @@ export function mountWaiting() {
   }
 }
 
-/** What anywidget calls. Requests and their answers travel as the widget's own messages. */
+/** What anywidget calls to display the widget that holds a whole explorer. */
 export function renderWidget({ model, el }) {
-  const waiting = new Map();
-  const receive = ({ id, answer, error }) => {
-    if (error === undefined) waiting.get(id)?.resolve(answer);
-    else waiting.get(id)?.reject(new Error(error));
-    waiting.delete(id);
-  };
-  const ask = (request) =>
-    new Promise((resolve, reject) => {
-      const id = Math.random(); // every view of this widget hears every answer
-      waiting.set(id, { resolve, reject });
-      model.send({ id, request });
-    });
-  model.on("msg:custom", receive);
   const host = el.appendChild(html("div", { class: "minductor-explorer" }));
-  const unmount = mount(host, JSON.parse(model.get("data")), ask);
-  return () => {
-    model.off("msg:custom", receive);
-    unmount();
-  };
+  return mount(host, { ...JSON.parse(model.get("data")), link: model.get("key") });
 }
