@@ -17,12 +17,12 @@ import collections
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
-import torch
 from torch import fx
 
 from ..frontend.graphs import FRAME
 from ..graph_trace import GraphTrace
 from ..torch_internals.aot import PlainAOTInput
+from ..torch_internals.call_stack import is_torchs
 from ..torch_internals.pytrees import tree_leaves
 
 # How AOTAutograd marks the nodes that compute gradients.
@@ -46,8 +46,7 @@ def frames(node: fx.Node) -> list[Frame]:
     PyTorch's own lines count only if there are no others.
     """
     stack = FRAME.findall((node.stack_trace or "") + "\n")
-    torch_folders = tuple(torch.__path__)
-    users = [(file, line, code) for file, line, code in stack if not file.startswith(torch_folders)]
+    users = [(file, line, code) for file, line, code in stack if not is_torchs(file)]
     stack = users or stack
     found = []
     for depth, (file, line, code) in enumerate(stack, start=1):
@@ -79,9 +78,14 @@ class Lineage:
     def _link_family(self, family: list[GraphTrace]) -> None:
         """Link graphs that share their first two stages: a forward graph and its backward graph."""
         captured = _nodes(family[0], "captured")
+        # If a function was compiled on its own, its nodes do not know which lines called it.
+        calls = []
+        for file, line, code, is_call in family[0].callers:
+            if is_call:
+                calls.append(Frame(file, line, code, is_innermost=False))
         for node in captured:
             if _is_call(node):
-                self.link(node, frames(node))
+                self.link(node, [*calls, *frames(node)])
 
         aten = _nodes(family[0], "aten")
         aten_makers = _makers(aten, captured)
