@@ -1,5 +1,7 @@
 """The explorer shows as fact only what is so: values, labels, sizes and bytes."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -236,9 +238,30 @@ CUT_OFF = """figures => figures.filter(figure => {
 }).map(figure => figure.textContent)"""
 
 
-def test_no_figure_is_cut_off_on_a_phone(visit):
-    trace = explain(lambda x: [(x @ x).relu(), x.sin(), x.sum(0), x @ x.T], torch.ones(111, 111))
-    page = visit(trace.show("profile"))
+@pytest.fixture(scope="module")
+def busy():
+    def several(x):
+        return (x @ x).softmax(1), x.sin(), x.sum(0), x @ x.T
+
+    return explain(several, torch.ones(25, 25))
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_the_text_of_each_view_stands_out(visit, busy, theme):
+    faint_text = (Path(__file__).parents[1] / "contrast.js").read_text()
+    page = visit(busy.show("profile"))
+    page.evaluate(f"document.documentElement.dataset.theme = '{theme}'")
+    expect(page.locator(".explorer")).to_have_attribute("data-theme", theme)
+    clicks = {"Fusion": ".fuse", "Index": ".result td", "Memory": ".buffer", "Profile": "tbody tr"}
+    for view, part in clicks.items():
+        page.get_by_role("tab", name=view).click()
+        assert not page.evaluate(faint_text, 4.5), view
+        page.locator(part).first.click()
+        assert not page.evaluate(faint_text, 4.5), view
+
+
+def test_no_figure_is_cut_off_on_a_phone(visit, busy):
+    page = visit(busy.show("profile"))
     size = page.viewport_size
     page.set_viewport_size({"width": 390, "height": 800})
     try:
