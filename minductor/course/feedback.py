@@ -15,7 +15,7 @@ ENTRY = re.compile(r'<a href="#(?P<name>[\w-]+)-check">Test cell</a>')
 class FeedbackPage(HTMLExporter):
     """nbgrader's own page, with each exercise's title beside its score."""
 
-    def from_notebook_node(
+    def from_notebook_node(  # type: ignore[override]  # its base classes disagree on the result
         self, nb: NotebookNode, resources: dict[str, Any] | None = None, **options: Any
     ) -> tuple[str, dict[str, Any]]:
         page, resources = super().from_notebook_node(nb, resources, **options)
