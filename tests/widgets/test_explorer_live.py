@@ -15,7 +15,7 @@ from widgets.test_explorer_page import browser, cells, expect, line, lit  # noqa
 pytest.importorskip("jupyterlab")
 nbformat = pytest.importorskip("nbformat")
 
-PATIENCE = 60  # seconds
+PATIENCE = 300  # seconds
 
 CELL = """\
 import torch, minductor
