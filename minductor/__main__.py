@@ -29,8 +29,9 @@ def _handouts(parser: argparse.ArgumentParser) -> dict[Path, bytes]:
     """Read the course, without the work that the owner of a clone has done in it."""
     if not HAS_SOLUTIONS:  # a wheel, from which setup.py has taken that work already
         return course_files()
-    if not importlib.util.find_spec("nbformat"):
-        parser.exit(1, "minductor: in a clone, this needs nbformat: pip install nbformat\n")
+    if not importlib.util.find_spec("nbformat"):  # the compiler alone is installed
+        print("The notebooks are copied as they stand. To leave answers out, install nbformat.")
+        return course_files()
     from minductor.course.handouts import without_work
 
     try:

@@ -25,6 +25,7 @@ TRACES_OF_A_RUN = ("collapsed", "scrolled", "execution", "ExecuteTime")
 def without_work(files: Mapping[Path, bytes]) -> tuple[dict[Path, bytes], list[str]]:
     """Return the files with each chapter blank, and a sentence on each thing that was left out."""
     handouts, notes = {}, []
+    has_added_cells = False
     for name, content in files.items():
         if name.suffix != ".ipynb":
             handouts[name] = content
@@ -33,9 +34,12 @@ def without_work(files: Mapping[Path, bytes]) -> tuple[dict[Path, bytes], list[s
             if added := _remove_added_cells(notebook):
                 cells = "1 cell" if added == 1 else f"{added} cells"
                 notes.append(f"Left out {cells} that had been added to {name}.")
+                has_added_cells = True
             handouts[name] = (nbformat.writes(_blank(name, notebook)) + "\n").encode()
         else:
             notes.append(f"Left out {name}, which is not a chapter.")
+    if has_added_cells:
+        notes.append("To hand out cells that you have written, see book/writing-exercises.md.")
     return handouts, notes
 
 

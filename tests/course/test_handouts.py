@@ -162,3 +162,10 @@ def test_the_source_is_not_mixed_into_a_folder_of_the_same_name(tmp_path, capsys
     main(["course", str(tmp_path)])
     assert list(contents(tmp_path / "minductor")) == [Path("README.md")]
     assert "Left out the source" in capsys.readouterr().out and (tmp_path / TOUR).exists()
+
+
+def test_with_the_compiler_alone_it_copies_the_notebooks_and_says_so(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "nbformat", None)
+    main(["course", str(tmp_path)])
+    assert "copied as they stand" in capsys.readouterr().out
+    assert (tmp_path / TOUR).read_bytes() == (CLONE / TOUR).read_bytes()
