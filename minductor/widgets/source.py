@@ -67,7 +67,7 @@ def source_listing(graphs: Sequence[GraphTrace], lineage: Lineage) -> list[Line]
             here = frames.get((excerpt.file, number), [])
             made = [lineage.number(frame) for frame in here if frame.is_innermost]
             called = [lineage.number(frame) for frame in here if not frame.is_innermost]
-            note = notes.get((excerpt.file, number))
+            note = notes.get((excerpt.file, number), "")
             listing.append(line(tokens, made, called, number=number, note=note))
     return _abridged(listing) or [line("# Dynamo recorded no source lines.")]
 
