@@ -1,16 +1,12 @@
 """What a learner sees in the JupyterLab that `lab.py` starts, in a copy from `minductor course`."""
 
-import json
 import os
-import secrets
 import shutil
-import signal
-import subprocess
 import sys
-import time
 
 import nbformat
 import pytest
+from lab_server import PATIENCE, serving
 from nbformat.v4 import new_code_cell, new_markdown_cell
 from widgets.test_explorer_page import browser, expect  # noqa: F401
 
@@ -20,8 +16,6 @@ from minductor.course.sources import sources_of
 
 pytest.importorskip("jupyterlab")
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="its environment is a shell script")
-
-PATIENCE = 300  # seconds
 
 
 @pytest.fixture(scope="module")
@@ -42,39 +36,13 @@ def course(tmp_path_factory):
 @pytest.fixture(scope="module")
 def lab(browser, course, tmp_path_factory):  # noqa: F811
     """The page at the address that the server prints."""
-    home = tmp_path_factory.mktemp("home")
-    folders = "JUPYTER_RUNTIME_DIR JUPYTER_CONFIG_DIR JUPYTER_DATA_DIR IPYTHONDIR"
-    environment = os.environ | {name: str(home / name) for name in folders.split()}
-    environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    token = secrets.token_hex(16)
-    flags = f"""
-        --no-browser --allow-root --ip=127.0.0.1 --port=0 --IdentityProvider.token={token}
-        --LabApp.expose_app_in_browser=True --LabApp.news_url=None
-        --LabApp.extension_manager=readonly
-        --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate
-    """
-    command = [sys.executable, course / "lab.py", *flags.split()]
-    with subprocess.Popen(command, env=environment, start_new_session=True) as server:
+    with serving(tmp_path_factory.mktemp("home"), [course / "lab.py"]) as address:
         page = browser.new_page(viewport={"width": 1300, "height": 900})
-        try:
-            page.set_default_timeout(PATIENCE * 1000)
-            port = port_of(server, home / "JUPYTER_RUNTIME_DIR")
-            page.goto(f"http://127.0.0.1:{port}/?token={token}")
-            wait_for_kernel(page, "notebooks/00_tour.ipynb")
-            yield page
-        finally:
-            page.close()
-            os.killpg(server.pid, signal.SIGTERM)
-
-
-def port_of(server, runtime):
-    for _ in range(PATIENCE * 10):
-        assert server.poll() is None, "JupyterLab has stopped"
-        for path in runtime.glob("jpserver-*.json"):
-            if (text := path.read_text()).endswith("}"):
-                return json.loads(text)["port"]
-        time.sleep(0.1)
-    raise AssertionError("JupyterLab did not start")
+        page.set_default_timeout(PATIENCE * 1000)
+        page.goto(address.format(""))
+        wait_for_kernel(page, "notebooks/00_tour.ipynb")
+        yield page
+        page.close()
 
 
 def in_front(page):

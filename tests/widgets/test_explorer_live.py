@@ -1,21 +1,14 @@
 """The live explorer, in a JupyterLab of the test's own on the loopback address."""
 
-import contextlib
-import json
-import os
-import secrets
-import subprocess
-import sys
 import time
 
 import pytest
+from lab_server import PATIENCE, serving
 
 from widgets.test_explorer_page import browser, cells, expect, line, lit  # noqa: F401
 
 pytest.importorskip("jupyterlab")
 nbformat = pytest.importorskip("nbformat")
-
-PATIENCE = 300  # seconds
 
 CELL = """\
 import torch, minductor
@@ -54,38 +47,6 @@ KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kerne
 LOST = "is out of reach, so run its cell again"
 
 
-@contextlib.contextmanager
-def serving(folder):
-    """Run JupyterLab in `folder`. Gives a notebook's address, with {} for its name."""
-    folders = "JUPYTER_RUNTIME_DIR JUPYTER_CONFIG_DIR JUPYTER_DATA_DIR IPYTHONDIR"
-    environment = {name: str(folder / name) for name in folders.split()}
-    environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    token = secrets.token_hex(16)
-    flags = f"""
-        --no-browser --allow-root --ip=127.0.0.1 --port=0 --IdentityProvider.token={token}
-        --LabApp.expose_app_in_browser=True --LabApp.news_url=None
-        --LabApp.extension_manager=readonly
-        --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate
-    """
-    command = [sys.executable, "-m", "jupyterlab", *flags.split()]
-    with subprocess.Popen(command, cwd=folder, env=os.environ | environment) as server:
-        try:
-            port = _port(server, folder / "JUPYTER_RUNTIME_DIR")
-            yield f"http://127.0.0.1:{port}/lab/tree/{{}}?token={token}"
-        finally:
-            server.terminate()
-
-
-def _port(server, runtime):
-    for _ in range(PATIENCE * 10):
-        assert server.poll() is None, "JupyterLab has stopped"
-        for path in runtime.glob("jpserver-*.json"):
-            if (text := path.read_text()).endswith("}"):
-                return json.loads(text)["port"]
-        time.sleep(0.1)
-    raise AssertionError("JupyterLab did not start")
-
-
 @pytest.fixture
 def page(browser):  # noqa: F811
     page = browser.new_page(viewport={"width": 1300, "height": 1600})
@@ -118,7 +79,7 @@ def command(page, name):
 def run(page, folder, address, *sources):
     """Make a notebook of these cells, and run it."""
     write(folder / "explore.ipynb", *sources)
-    load(page, address.format("explore.ipynb"))
+    load(page, address.format("lab/tree/explore.ipynb"))
     command(page, "notebook:run-all-cells")
 
 
@@ -149,13 +110,13 @@ def test_the_live_explorer(page, address, tmp_path):
     expect(second.locator(".timings")).to_contain_text("cos")
 
     command(page, "docmanager:save")
-    load(page, address.format("explore.ipynb"))
+    load(page, address.format("lab/tree/explore.ipynb"))
     page.wait_for_function("window.minductorLinks?.size === 2")
     expect(measure(second)).to_contain_text("best of several runs")
 
     page.evaluate(f"{KERNEL}.restart()")
     assert_lost(first)
-    load(page, address.format("explore.ipynb"))
+    load(page, address.format("lab/tree/explore.ipynb"))
     assert_lost(first)
     expect(second).to_be_visible()
 
@@ -235,14 +196,14 @@ def test_a_saved_notebook_on_a_new_server_and_on_another_machine(page, tmp_path)
         run(page, tmp_path, address, CELL)
         command(page, "docmanager:save")
     with serving(tmp_path) as address:
-        load(page, address.format("explore.ipynb"))
+        load(page, address.format("lab/tree/explore.ipynb"))
         assert_lost(page.locator(".explorer"))
 
     elsewhere = tmp_path / "elsewhere"  # which has another secret, so it trusts no output
     elsewhere.mkdir()
     (elsewhere / "explore.ipynb").write_bytes((tmp_path / "explore.ipynb").read_bytes())
     with serving(elsewhere) as address:
-        load(page, address.format("explore.ipynb"))
+        load(page, address.format("lab/tree/explore.ipynb"))
         output = page.locator(".jp-OutputArea-output")
         expect(output).to_contain_text("run the cell again")
         assert len(output.inner_text()) < 200
