@@ -48,4 +48,5 @@ templates_path = ["_site/templates"]
 html_static_path = ["_site/static"]
 html_css_files = ["book.css"]
 html_extra_path = ["_site/index.html"]
+html_search_scorer = str(Path(__file__).parent / "_site/scorer.js")
 html_show_copyright = False

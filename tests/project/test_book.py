@@ -140,7 +140,8 @@ def test_a_path_links_to_our_file_and_inductors_does_not(page, site):
     page.goto((site / "notebooks/00_tour.html").as_uri())
     page.get_by_role("link", name="scheduler/", exact=True).click()
     page.get_by_role("link", name="fusion.py", exact=True).click()
-    shown = page.locator("pre > span").all_text_contents()
+    page.wait_for_url("**/fusion.py.html")
+    shown = page.locator("pre > span[id]").all_text_contents()
     lines = (ROOT / "minductor/scheduler/fusion.py").read_text().splitlines(keepends=True)
     assert [text.strip() for text in shown] == [
         f"{number}{line}".strip() for number, line in enumerate(lines, 1)
