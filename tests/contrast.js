@@ -1,5 +1,9 @@
 // Lists the text on a page that is too faint to read, by the contrast ratio of WCAG 2.
 (least) => {
+  // A theme fades in. Skip to the end, where one fade may start another in a child.
+  const fades = () => document.getAnimations().filter((each) => each instanceof CSSTransition);
+  while (fades().length) for (const fade of fades()) fade.finish();
+
   // A canvas does the blending, and understands every way of writing a colour.
   const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
   function luminance(layers) {
