@@ -1,5 +1,5 @@
-// Sphinx ranks a word in any heading as high as one in a page's title. We put the title first, so
-// that "operator fusion" finds the chapter "Fusion" before the tour, which has a section on each.
+// Sphinx ranks a word in any heading as high as one in a page's title. We put the title first, so that
+// "operator fusion" finds the chapter "Fusion" before pages that have those words only in headings.
 Scorer.score = ([, title, anchor, , score]) => {
   const words = (text) => text.toLowerCase().match(/\w+/g) ?? [];
   const query = words(new URLSearchParams(location.search).get("q"));

@@ -10,10 +10,10 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from contrast import faint_text
 from playwright.sync_api import sync_playwright
 
 ROOT = Path(__file__).parents[2]
-FAINT_TEXT = (ROOT / "tests/contrast.js").read_text()
 DESKTOP, PHONE = {"width": 1400, "height": 900}, {"width": 390, "height": 800}
 
 # One worker runs them all, so that the book is built once.
@@ -84,7 +84,7 @@ def test_all_text_stands_out_from_its_background(page, site, theme):
     faint = {}
     for path in visit(page, site):
         assert page.get_attribute("html", "data-theme") == theme
-        faint[path.stem] = page.evaluate(FAINT_TEXT, 4.5)
+        faint[path.stem] = faint_text(page)
     assert not {name: found for name, found in faint.items() if found}
 
 

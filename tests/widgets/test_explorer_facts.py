@@ -1,10 +1,9 @@
 """The explorer shows as fact only what is so: values, labels, sizes and bytes."""
 
-from pathlib import Path
-
 import pytest
 import torch
 import torch.nn.functional as F
+from contrast import faint_text
 
 from minductor import first_call
 from minductor.widgets.page import fragment, to_json
@@ -248,16 +247,15 @@ def busy():
 
 @pytest.mark.parametrize("theme", ["light", "dark"])
 def test_the_text_of_each_view_stands_out(visit, busy, theme):
-    faint_text = (Path(__file__).parents[1] / "contrast.js").read_text()
     page = visit(busy.show("profile"))
     page.evaluate(f"document.documentElement.dataset.theme = '{theme}'")
     expect(page.locator(".explorer")).to_have_attribute("data-theme", theme)
     clicks = {"Fusion": ".fuse", "Index": ".result td", "Memory": ".buffer", "Profile": "tbody tr"}
     for view, part in clicks.items():
         page.get_by_role("tab", name=view).click()
-        assert not page.evaluate(faint_text, 4.5), view
+        assert not faint_text(page), view
         page.locator(part).first.click()
-        assert not page.evaluate(faint_text, 4.5), view
+        assert not faint_text(page), view
 
 
 def test_no_figure_is_cut_off_on_a_phone(visit, busy):

@@ -2,10 +2,10 @@
 
 import functools
 import re
-from pathlib import Path
 
 import pytest
 import torch
+from contrast import faint_text
 from torch import nn
 
 import minductor
@@ -241,7 +241,6 @@ def colourful(x):
 
 
 def test_the_stages_can_be_read_in_both_themes_and_on_a_phone(visit):  # noqa: F811
-    too_faint = (Path(__file__).parents[1] / "contrast.js").read_text()
     page = visit(explain(colourful, X))
     size = page.viewport_size
     line(page, "left", "gelu").click()
@@ -250,7 +249,7 @@ def test_the_stages_can_be_read_in_both_themes_and_on_a_phone(visit):  # noqa: F
         for width in (390, size["width"]):
             page.set_viewport_size(size | {"width": width})
             expect(page.locator(".explorer")).to_have_attribute("data-theme", theme)
-            assert page.evaluate(too_faint, 4.5) == []
+            assert faint_text(page) == []
             assert page.locator(".explorer").evaluate("e => e.scrollWidth <= e.clientWidth")
 
 
